@@ -1,0 +1,229 @@
+// biome-ignore lint/suspicious/noExplicitAny: requests are whatever JSON the clients send
+export type Body = Record<string, any>
+
+export interface Reply {
+  id: string
+  model: string
+  inputTokens: number
+  outputTokens: number
+  /** The visible answer, a token at a time. */
+  words: string[]
+  toolCall?: { name: string; args: object }
+  hitCap: boolean
+  /** Sent in place of the true usage. `null` sends none. */
+  usage?: object | null
+}
+
+/** Each API's streams are an opening, one event per word, and a close. */
+export interface Api {
+  name: 'chat' | 'responses' | 'anthropic' | 'gemini' | 'embeddings'
+  path: RegExp
+  stopsOnDisconnect: boolean
+  prompt(body: Body): unknown
+  cap(body: Body): unknown
+  /** Why the API would reject a cap that the model itself allows. */
+  problem?(body: Body): string | undefined
+  whole(reply: Reply): object
+  open?(reply: Reply): object[]
+  word?(word: string, reply: Reply): object
+  close?(reply: Reply, body: Body): (object | string)[]
+}
+
+const usageOr = (reply: Reply, usage: object): object | undefined =>
+  reply.usage === undefined ? usage : (reply.usage ?? undefined)
+
+const chatUsage = (reply: Reply): object | undefined =>
+  usageOr(reply, {
+    prompt_tokens: reply.inputTokens,
+    completion_tokens: reply.outputTokens,
+    total_tokens: reply.inputTokens + reply.outputTokens,
+  })
+const chatCalls = ({ id, toolCall }: Reply): object[] | undefined =>
+  toolCall && [
+    {
+      index: 0,
+      id: `call_${id}`,
+      type: 'function',
+      function: { name: toolCall.name, arguments: JSON.stringify(toolCall.args) },
+    },
+  ]
+const chatFinish = (reply: Reply): string => (reply.hitCap ? 'length' : reply.toolCall ? 'tool_calls' : 'stop')
+const chatBody = ({ id, model }: Reply, choice?: object): object => ({
+  id: `chatcmpl-${id}`,
+  created: 1,
+  model,
+  choices: choice ? [{ index: 0, ...choice }] : [],
+})
+
+const chat: Api = {
+  name: 'chat',
+  path: /\/chat\/completions$/,
+  stopsOnDisconnect: true,
+  prompt: body => [body.messages, body.tools, body.response_format],
+  cap: body => body.max_completion_tokens ?? body.max_tokens,
+  problem(body) {
+    if (body.max_tokens && body.max_completion_tokens) return 'max_tokens and max_completion_tokens cannot both be set'
+    return body.max_tokens && body.model === 'gpt-5' ? 'use max_completion_tokens' : undefined
+  },
+  whole: reply => ({
+    ...chatBody(reply, {
+      message: { role: 'assistant', content: reply.words.join(''), tool_calls: chatCalls(reply) },
+      finish_reason: chatFinish(reply),
+    }),
+    usage: chatUsage(reply),
+  }),
+  open: reply => [chatBody(reply, { delta: { role: 'assistant', content: '' } })],
+  word: (content, reply) => chatBody(reply, { delta: { content } }),
+  close: (reply, body) => [
+    chatBody(reply, { delta: { tool_calls: chatCalls(reply) }, finish_reason: chatFinish(reply) }),
+    ...(body.stream_options?.include_usage && chatUsage(reply)
+      ? [{ ...chatBody(reply), usage: chatUsage(reply) }]
+      : []),
+    '[DONE]',
+  ],
+}
+
+function responseItem({ id, words, toolCall }: Reply): object {
+  return toolCall
+    ? {
+        type: 'function_call',
+        id: `fc_${id}`,
+        call_id: `call_${id}`,
+        name: toolCall.name,
+        arguments: JSON.stringify(toolCall.args),
+        status: 'completed',
+      }
+    : {
+        type: 'message',
+        id: `msg_${id}`,
+        role: 'assistant',
+        content: [{ type: 'output_text', text: words.join(''), annotations: [] }],
+      }
+}
+
+const responses: Api = {
+  name: 'responses',
+  path: /\/responses$/,
+  stopsOnDisconnect: true,
+  prompt: body => [
+    body.instructions,
+    body.input,
+    body.tools,
+    body.text,
+    { type: 'item_reference', id: body.previous_response_id },
+  ],
+  cap: body => body.max_output_tokens,
+  problem: body => (body.max_output_tokens < 16 ? 'max_output_tokens is below 16' : undefined),
+  whole: reply => ({
+    id: `resp_${reply.id}`,
+    object: 'response',
+    created_at: 1,
+    model: reply.model,
+    status: reply.hitCap ? 'incomplete' : 'completed',
+    incomplete_details: reply.hitCap ? { reason: 'max_output_tokens' } : null,
+    output: [responseItem(reply)],
+    usage: usageOr(reply, { input_tokens: reply.inputTokens, output_tokens: reply.outputTokens }),
+  }),
+  open: reply => [
+    { type: 'response.created', response: { id: `resp_${reply.id}`, created_at: 1, model: reply.model, output: [] } },
+    { type: 'response.output_item.added', output_index: 0, item: responseItem({ ...reply, words: [] }) },
+  ],
+  word: (delta, { id }) => ({
+    type: 'response.output_text.delta',
+    item_id: `msg_${id}`,
+    output_index: 0,
+    content_index: 0,
+    delta,
+  }),
+  close: reply => [
+    { type: 'response.output_item.done', output_index: 0, item: responseItem(reply) },
+    { type: reply.hitCap ? 'response.incomplete' : 'response.completed', response: responses.whole(reply) },
+  ],
+}
+
+const claudeStop = (reply: Reply): string => (reply.hitCap ? 'max_tokens' : reply.toolCall ? 'tool_use' : 'end_turn')
+const claudeBlock = ({ id, words, toolCall }: Reply): object =>
+  toolCall
+    ? { type: 'tool_use', id: `toolu_${id}`, name: toolCall.name, input: toolCall.args }
+    : { type: 'text', text: words.join('') }
+
+const anthropic: Api = {
+  name: 'anthropic',
+  path: /\/messages$/,
+  stopsOnDisconnect: true,
+  prompt: body => [body.system, body.messages, body.tools],
+  cap: body => body.max_tokens ?? Number.NaN,
+  problem: body =>
+    body.thinking?.budget_tokens >= body.max_tokens ? 'max_tokens must be greater than the thinking budget' : undefined,
+  whole: reply => ({
+    id: `msg_${reply.id}`,
+    type: 'message',
+    role: 'assistant',
+    model: reply.model,
+    content: [claudeBlock(reply)],
+    stop_reason: claudeStop(reply),
+    usage: usageOr(reply, { input_tokens: reply.inputTokens, output_tokens: reply.outputTokens }),
+  }),
+  open: reply => [
+    {
+      type: 'message_start',
+      message: { ...anthropic.whole({ ...reply, outputTokens: 1 }), content: [], stop_reason: null },
+    },
+    { type: 'content_block_start', index: 0, content_block: claudeBlock({ ...reply, words: [] }) },
+  ],
+  word: text => ({ type: 'content_block_delta', index: 0, delta: { type: 'text_delta', text } }),
+  close: reply => [
+    { type: 'content_block_stop', index: 0 },
+    {
+      type: 'message_delta',
+      delta: { stop_reason: claudeStop(reply) },
+      usage: usageOr(reply, { output_tokens: reply.outputTokens }),
+    },
+    { type: 'message_stop' },
+  ],
+}
+
+const gemini: Api = {
+  name: 'gemini',
+  path: /:(generateContent|streamGenerateContent)$/,
+  stopsOnDisconnect: false,
+  prompt: body => [body.systemInstruction, body.contents, body.tools],
+  cap: body => body.generationConfig?.maxOutputTokens,
+  whole: reply => ({
+    modelVersion: reply.model,
+    candidates: [
+      {
+        content: {
+          role: 'model',
+          parts: [reply.toolCall ? { functionCall: reply.toolCall } : { text: reply.words.join('') }],
+        },
+        finishReason: reply.hitCap ? 'MAX_TOKENS' : 'STOP',
+      },
+    ],
+    usageMetadata: usageOr(reply, {
+      promptTokenCount: reply.inputTokens,
+      candidatesTokenCount: reply.outputTokens,
+      totalTokenCount: reply.inputTokens + reply.outputTokens,
+    }),
+  }),
+  word: (text, { inputTokens }) => ({
+    candidates: [{ content: { role: 'model', parts: [{ text }] } }],
+    usageMetadata: { promptTokenCount: inputTokens, totalTokenCount: inputTokens },
+  }),
+  close: reply => [gemini.whole({ ...reply, words: [] })],
+}
+
+const embeddings: Api = {
+  name: 'embeddings',
+  path: /\/embeddings$/,
+  stopsOnDisconnect: false,
+  prompt: body => body.input,
+  cap: () => undefined,
+  whole: reply => ({
+    model: reply.model,
+    data: [{ index: 0, embedding: [0.5, 0.25] }],
+    usage: usageOr(reply, { prompt_tokens: reply.inputTokens, total_tokens: reply.inputTokens }),
+  }),
+}
+
+export const APIS = [chat, responses, anthropic, gemini, embeddings]

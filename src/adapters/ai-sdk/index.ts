@@ -1,0 +1,46 @@
+import type { EmbeddingModelMiddleware, LanguageModelMiddleware } from 'ai'
+import { CostGuardError } from '../../budget/cost-guard-error.ts'
+import { payersFor } from '../../guard/context.ts'
+import { type CostGuard, policyOf } from '../../guard/cost-guard.ts'
+import { meterEmbeddingModel, meterLanguageModel, notRetryable, type SdkCall } from './metered-model.ts'
+
+/**
+ * For `wrapLanguageModel` and `wrapEmbeddingModel`. List it last, so that it sees the request as the provider will.
+ * A refusal is thrown as a `CostGuardError`.
+ */
+export function costGuardMiddleware(guard: CostGuard): LanguageModelMiddleware & EmbeddingModelMiddleware {
+  const policy = policyOf(guard)
+
+  async function through<Options extends object, Result>(
+    metered: (call: SdkCall) => Promise<unknown>,
+    { model, params }: { model: SdkCall['model']; params: Options },
+    send: (options: Options) => PromiseLike<Result>,
+  ): Promise<Result> {
+    try {
+      return (await metered({
+        model,
+        options: { ...params } as SdkCall['options'],
+        payers: payersFor(policy),
+        send: options => send(options as Options),
+      })) as Result
+    } catch (error) {
+      throw error instanceof CostGuardError ? notRetryable(error) : error
+    }
+  }
+
+  return {
+    wrapGenerate: call =>
+      through(
+        sdkCall => meterLanguageModel(sdkCall, false),
+        call,
+        options => call.model.doGenerate(options),
+      ),
+    wrapStream: call =>
+      through(
+        sdkCall => meterLanguageModel(sdkCall, true),
+        call,
+        options => call.model.doStream(options),
+      ),
+    wrapEmbed: call => through(meterEmbeddingModel, call, options => call.model.doEmbed(options)),
+  }
+}

@@ -1,0 +1,79 @@
+import { createParser } from 'eventsource-parser'
+import { asObject, asObjects, type Json, parseJson } from '../../budget/json.ts'
+import type { ModelCall, StreamReader } from '../../guard/model-call.ts'
+import type { WireFormat } from '../../pricing/providers/wire-format.ts'
+
+const LINE_FEED = 10
+
+export function jsonReader({ answer, request }: ModelCall, format: WireFormat): StreamReader<Uint8Array> {
+  const received: Uint8Array[] = []
+  return {
+    read(chunk) {
+      received.push(chunk)
+      return { chunks: [chunk], isLast: false }
+    },
+    close(failed) {
+      // Gemini streams a JSON array, unless it is asked for events.
+      const body = parseJson(new TextDecoder().decode(Buffer.concat(received.splice(0))))
+      for (const event of asObjects(body)) format.observe(event, answer, request)
+      answer.usageIsFinal ||= body !== undefined && !Array.isArray(body)
+      return { chunks: [], ending: failed ? undefined : 'over' }
+    },
+  }
+}
+
+/** `isHidden` picks out the events that the guard asked for and the caller did not. */
+export function eventReader(
+  { answer, request }: ModelCall,
+  format: WireFormat,
+  isHidden?: (event: Json) => boolean,
+): StreamReader<Uint8Array> {
+  const decoder = new TextDecoder()
+  let isLast = false
+  let hide = false
+  const parser = createParser({
+    onEvent({ data }) {
+      const event = asObject(data === '[DONE]' ? undefined : parseJson(data))
+      answer.ended ||= data === '[DONE]'
+      isLast ||= data === '[DONE]' || (Object.keys(event).length > 0 && format.observe(event, answer, request))
+      hide = isHidden?.(event) ?? false
+    },
+  })
+  const feed = (bytes: Uint8Array): void => parser.feed(decoder.decode(bytes, { stream: true }))
+
+  // To hide an event, its bytes are kept back until it is whole, which is when a client could first act on it.
+  let kept: Uint8Array[] = []
+  let lineLength = 0
+  function filter(chunk: Uint8Array): Uint8Array[] {
+    const passed: Uint8Array[] = []
+    for (let start = 0; start < chunk.length; ) {
+      const end = chunk.indexOf(LINE_FEED, start) + 1
+      const piece = chunk.subarray(start, end || chunk.length)
+      kept.push(piece)
+      feed(piece)
+      start += piece.length
+      lineLength += piece.length
+      if (end === 0) break
+      if (lineLength <= '\r\n'.length) {
+        if (!hide) passed.push(Buffer.concat(kept))
+        kept = []
+        hide = false
+      }
+      lineLength = 0
+    }
+    return passed.length > 1 ? [Buffer.concat(passed)] : passed
+  }
+
+  return {
+    read(chunk) {
+      if (!isHidden) feed(chunk)
+      const chunks = isHidden ? filter(chunk) : [chunk]
+      return { chunks, isLast }
+    },
+    close() {
+      // Some hosts leave the blank line off their last event.
+      parser.feed('\n\n')
+      return { chunks: hide ? [] : kept }
+    },
+  }
+}

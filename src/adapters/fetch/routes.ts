@@ -1,0 +1,73 @@
+import { asString, type Json } from '../../budget/json.ts'
+import { anthropicMessages } from '../../pricing/providers/anthropic.ts'
+import { geminiEmbeddings, openAiEmbeddings } from '../../pricing/providers/embeddings.ts'
+import { geminiContent } from '../../pricing/providers/gemini.ts'
+import { openAiChat } from '../../pricing/providers/openai-chat.ts'
+import { openAiResponses } from '../../pricing/providers/openai-responses.ts'
+import type { WireFormat } from '../../pricing/providers/wire-format.ts'
+import { isModelHost } from './hosts.ts'
+
+export interface Route {
+  /** Absent for a billable route that cannot be priced. */
+  format?: WireFormat
+  /** On any other host than a provider's, a body has one of these keys or is not for a model. */
+  bodyKeys: string[]
+}
+
+const ROUTES: [path: RegExp, route: Route][] = [
+  [/\/chat\/completions$/, { format: openAiChat, bodyKeys: ['messages'] }],
+  [/\/responses$/, { format: openAiResponses, bodyKeys: ['input', 'previous_response_id', 'conversation', 'prompt'] }],
+  [/\/embeddings$/, { format: openAiEmbeddings, bodyKeys: ['input'] }],
+  [
+    /(?<!\/threads\/[^/]+)\/messages$|\/anthropic\/models\/[^/]+:(rawPredict|streamRawPredict)$/,
+    { format: anthropicMessages, bodyKeys: ['messages'] },
+  ],
+  [/:(generateContent|streamGenerateContent)$/, { format: geminiContent, bodyKeys: ['contents'] }],
+  [
+    /:(embedContent|batchEmbedContents)$|embedding[^/]*:predict$/,
+    { format: geminiEmbeddings, bodyKeys: ['content', 'requests', 'instances'] },
+  ],
+  [/\/(completions|responses\/compact|images\/\w+|audio\/\w+|videos|rerank)$/, { bodyKeys: ['model'] }],
+]
+
+const FREE_ROUTES = [
+  /(\/count_tokens|\/input_tokens|:(countTokens|computeTokens|cancel|fetchPredictOperation))$/,
+  /\/(cancel|moderations|tokenize[\w-]*|detokenize|threads(\/[^/]+(\/messages(\/[^/]+)?)?)?|assistants(\/[^/]+)?)$/,
+  /\/(files|uploads?|conversations|skills|organizations?|keys|oauth|auth)([/:]|$)/,
+  /\/(vector_stores|fileSearchStores)(?!.*\/search$)/,
+  /\/chat\/completions\/[^/]+$/,
+]
+
+/** Vertex shares its host with the rest of Google's platform for machine learning. */
+const VERTEX_MODEL_PATH = /\/(publishers|endpoints|batchPredictionJobs|tuningJobs|cachedContents|interactions)/
+
+function pathOf(url: URL): string {
+  return url.pathname.replace(/%3A/gi, ':').replace(/\/+$/, '')
+}
+
+/** What a POST to this URL is. `undefined` for one that costs nothing, or is not for a model. */
+export function findRoute(url: URL): Route | undefined {
+  const path = pathOf(url)
+  if (path.endsWith('/count-tokens:rawPredict')) return undefined
+  const known = ROUTES.find(([pattern]) => pattern.test(path))?.[1]
+  if (known || !isModelHost(url)) return known
+  const isFree =
+    FREE_ROUTES.some(pattern => pattern.test(path)) ||
+    (url.hostname.includes('aiplatform') && !VERTEX_MODEL_PATH.test(path))
+  return isFree ? undefined : { bodyKeys: [] }
+}
+
+export function modelIdOf(url: URL, body: Json): string | undefined {
+  const path = pathOf(url)
+  const inPath = /\/(?:models|endpoints|tunedModels)\/([^/]+):\w+$/.exec(path)?.[1]?.replace('%40', '@')
+  return inPath ?? asString(body.model) ?? /\/deployments\/([^/]+)/.exec(path)?.[1]
+}
+
+export function isStreamRoute(url: URL): boolean {
+  return pathOf(url).endsWith(':streamGenerateContent')
+}
+
+/** The id in a request to fetch or cancel one of OpenAI's responses. */
+export function responseIdOf(url: URL): string | undefined {
+  return /\/responses\/([^/]+)(?:\/cancel)?$/.exec(url.pathname)?.[1]
+}

@@ -1,0 +1,128 @@
+import { Agent } from '@mastra/core/agent'
+import { DurableAgent } from '@mastra/core/agent/durable'
+import type { RequestContext } from '@mastra/core/request-context'
+import { type Ids, parseSubject, toSubject } from '../../budget/ids.ts'
+import { asObject, asString, type Json } from '../../budget/json.ts'
+import { timeOrderedId } from '../../budget/time-ordered-id.ts'
+import { type Context, currentContext, inContext } from '../../guard/context.ts'
+import type { Ledger } from '../../ledger/ledger.ts'
+import { lastSubjectsOf } from '../../ledger/queries/last-subjects.ts'
+import { AGENT_RUN, AgentRun } from './agent-run.ts'
+import { type AgentRequest, idsOf, trusted } from './request-ids.ts'
+import { StepMeter } from './step-meter.ts'
+
+// A processor sees only its own agent's steps. Sub-agents without it, titles, memory, moderation and structuring
+// are all agents too, so `Agent`'s public entry points are wrapped to give each run a context that they inherit.
+
+/** What an entry point needs of a processor with budgets. */
+export interface Joiner {
+  ledger: Ledger
+  trustsClient: boolean
+  join(run: AgentRun, request: AgentRequest): Promise<unknown>
+}
+
+export const joiners = new WeakMap<object, Joiner>()
+
+/** The position of each method's options. `resume` takes the run's id first. */
+const ENTRY_POINTS = {
+  generate: 1,
+  stream: 1,
+  network: 1,
+  generateLegacy: 1,
+  streamLegacy: 1,
+  resumeGenerate: 1,
+  resumeStream: 1,
+  resume: 2,
+}
+
+const follower = new StepMeter()
+let isInstalled = false
+
+export function installAgentEntry(): void {
+  if (isInstalled) return
+  isInstalled = true
+  for (const prototype of [Agent.prototype, DurableAgent.prototype].map(asObject)) {
+    for (const [name, position] of Object.entries(ENTRY_POINTS)) {
+      const original = Object.hasOwn(prototype, name) ? prototype[name] : undefined
+      if (typeof original !== 'function') continue
+      prototype[name] = async function (this: Agent, ...args: unknown[]): Promise<unknown> {
+        const context = currentContext()
+        // One entry point may call another.
+        if (context instanceof AgentRun && context.agent === this && !context.isClaimed)
+          return original.apply(this, args)
+        const given = asObject(args[position])
+        const resumedId = name.startsWith('resume') ? asString(name === 'resume' ? args[0] : given.runId) : undefined
+        const { run, options } = await enter(this, given, context, resumedId)
+        if (options !== given) args[position] = options
+        return inContext(run, () => original.apply(this, args))
+      }
+    }
+  }
+}
+
+async function enter(
+  agent: Agent,
+  given: Json,
+  context: Context | undefined,
+  resumedId?: string,
+): Promise<{ run: AgentRun; options: Json }> {
+  // Mastra starts a thread's next queued run from within the last one.
+  const isNextRun = context instanceof AgentRun && context.agent === agent && given.runId !== undefined && !resumedId
+  const parent = isNextRun ? context.parent : context
+  const { processors, added, settings } = await processorsFor(agent, given, Boolean(parent?.payers.length))
+  const guards = processors.flatMap(processor => joiners.get(processor) ?? [])
+
+  const ownsRun = guards.length > 0 && !parent?.payers.length
+  const knownId = resumedId ?? asString(settings.runId)
+  // The ledger books the run under Mastra's own id, by which a resumed run finds who paid for it.
+  const runId =
+    knownId ??
+    (ownsRun
+      ? agent.getMastraInstance()?.generateId({ idType: 'run', source: 'agent', entityId: agent.id })
+      : undefined) ??
+    timeOrderedId()
+  const savedIds = ownsRun && resumedId ? await savedIdsOf(guards, resumedId) : undefined
+  const run = new AgentRun({ parent, agent, runId, savedIds })
+
+  const { resource = settings.resourceId, thread = settings.threadId } = asObject(settings.memory)
+  run.memory = { resource, thread: asObject(thread).id ?? thread }
+  const request = { requestContext: settings.requestContext as RequestContext | undefined, ...run.memory }
+  try {
+    run.identify(idsOf(trusted(request, guards.length > 0 && guards.every(guard => guard.trustsClient))))
+    // Side calls can come before the first step.
+    for (const guard of guards) await guard.join(run, request)
+  } catch {
+    // The first step tries again, and can turn the error into a tripwire.
+  }
+
+  const changes = { ...(added && { inputProcessors: processors }), ...(ownsRun && !knownId && { runId }) }
+  return { run, options: Object.keys(changes).length > 0 ? { ...given, ...changes } : given }
+}
+
+/** The run's input processors. A call's own list replaces the agent's, but never removes its guards. */
+async function processorsFor(
+  agent: Agent,
+  given: Json,
+  isUnderGuard: boolean,
+): Promise<{ processors: object[]; added: boolean; settings: Json }> {
+  const requestContext = given.requestContext as RequestContext | undefined
+  const configured: object[] = await agent.listConfiguredInputProcessors(requestContext).catch(() => [])
+  const ownGuards = configured.filter(processor => joiners.has(processor))
+  const defaults = isUnderGuard || ownGuards.length > 0 ? await agent.getDefaultOptions({ requestContext }) : {}
+  const settings: Json = { ...defaults, ...given }
+
+  const listed = settings.inputProcessors ?? asObject(defaults).inputProcessors ?? configured
+  const chosen: object[] = Array.isArray(listed) ? listed : []
+  const isMetered = chosen.some(processor => joiners.has(processor) || processor === follower)
+  const missing = isMetered ? [] : ownGuards.length > 0 ? ownGuards : isUnderGuard ? [follower] : []
+  return { processors: [...chosen, ...missing], added: missing.length > 0, settings }
+}
+
+async function savedIdsOf([guard]: Joiner[], runId: string): Promise<Ids | undefined> {
+  if (!guard) return undefined
+  // If the ledger is down, the next step is refused for that.
+  const subjects = await lastSubjectsOf(guard.ledger, [toSubject(AGENT_RUN, runId), toSubject('run', runId)]).catch(
+    () => [],
+  )
+  return Object.fromEntries(subjects.map(parseSubject).map(({ scope, id }) => [scope, id]))
+}

@@ -1,0 +1,77 @@
+import type { CostGuardError } from '../../budget/cost-guard-error.ts'
+import { type Ids, mergeIds } from '../../budget/ids.ts'
+import type { Context } from '../../guard/context.ts'
+import type { Payer } from '../../guard/policy.ts'
+
+/** The scope under which Mastra's own run id is booked where the run is part of a larger one. */
+export const AGENT_RUN = 'agentRun'
+
+/** One run of one agent, and the context of all that it calls: tools, sub-agents and side calls. */
+export class AgentRun implements Context {
+  readonly parent: Context | undefined
+  readonly agent: object | undefined
+  /** Set once the run's processors have found it. */
+  isClaimed = false
+  /** Whether `processLLMRequest` saw the current step. If so, `processLLMResponse` will too. */
+  isAnnounced = false
+  /** The refusal of the current step, until it has become a tripwire. */
+  refusal: CostGuardError | undefined
+  /** The call's `memory` option. Mastra's message list has it only where there is a thread. */
+  memory: { resource?: unknown; thread?: unknown } = {}
+  readonly #runId: string
+  readonly #savedIds: Ids | undefined
+  readonly #own = new Map<object, Payer>()
+  #mastraIds: Ids = {}
+
+  /** `savedIds` are those that the run was charged to before it was suspended. */
+  constructor(setup: { parent?: Context; agent?: object; runId: string; savedIds?: Ids }) {
+    this.parent = setup.parent
+    this.agent = setup.agent
+    this.#runId = setup.runId
+    this.#savedIds = setup.savedIds
+  }
+
+  get ids(): Ids {
+    return mergeIds(this.#resolve(this.#mastraIds, {}), ...[...this.#own.values()].map(payer => payer.ids).reverse())
+  }
+
+  get payers(): Payer[] {
+    return [...(this.parent?.payers ?? []), ...this.#own.values()]
+  }
+
+  get isSubAgent(): boolean {
+    return Boolean(this.parent?.payers.length)
+  }
+
+  identify(mastraIds: Ids): void {
+    this.#mastraIds = mastraIds
+  }
+
+  /** Puts the run under a processor's budgets, or updates its ids there. */
+  join(processor: object, payer: Omit<Payer, 'ids'>, mastraIds: Ids, ownIds: Ids): Payer {
+    const joined = { ...payer, ids: this.#resolve(mastraIds, ownIds) }
+    this.#own.set(processor, joined)
+    return joined
+  }
+
+  /** The processors that the run really has join it again, step by step. */
+  claim(): this {
+    this.isClaimed = true
+    this.#own.clear()
+    return this
+  }
+
+  #resolve(mastraIds: Ids, ownIds: Ids): Ids {
+    // Mastra makes up a sub-agent's resource and thread.
+    if (this.isSubAgent) return mergeIds({ run: this.#runId }, ownIds, this.parent?.ids)
+    const isPartOfRun = this.parent?.ids.run !== undefined
+    return mergeIds(
+      { run: this.#runId },
+      mastraIds,
+      ownIds,
+      this.parent?.ids,
+      isPartOfRun ? { [AGENT_RUN]: this.#runId } : {},
+      this.#savedIds,
+    )
+  }
+}

@@ -1,0 +1,117 @@
+import type { ProcessorViolation } from '@mastra/core/processors'
+import type { RequestContext } from '@mastra/core/request-context'
+import { BUDGET_RULES, type BudgetOptions, parseBudget } from '../../budget/budget.ts'
+import type { Ids } from '../../budget/ids.ts'
+import { aBoolean, aFunction, aString, checkOptions, oneOf, type Rule } from '../../budget/option-checks.ts'
+import type { ViolationDetail } from '../../budget/violation.ts'
+import { CostGuard } from '../../guard/cost-guard.ts'
+import { type CostGuardOptions, GUARD_RULES } from '../../guard/policy.ts'
+
+export interface CostGuardUsage {
+  estimatedCost: number
+  costUnit: string
+}
+
+export type CostGuardViolation = ProcessorViolation<ViolationDetail & { totalUsage: CostGuardUsage }>
+
+/** The `metadata` of the tripwire with which a refused run ends. */
+export interface CostGuardTripwireMetadata extends Omit<ViolationDetail, 'usage' | 'limit'> {
+  processorId: string
+  usage: CostGuardUsage
+  maxCost: number
+}
+
+/** Give `maxCost` for one budget, or `budgets` or a `guard` for several. */
+export interface CostGuardProcessorOptions
+  extends Omit<BudgetOptions, 'scope' | 'maxCost'>,
+    Omit<CostGuardOptions, 'budgets' | 'onViolation'> {
+  /** US dollars, or a function for a limit per request. */
+  maxCost?: number | ((requestContext: RequestContext) => number | Promise<number>)
+  /** `'run'`, `'resource'`, `'thread'`, `'user'`, `'organization'`, `'session'`, `'global'`, or a name from `ids`. @default 'resource' */
+  scope?: string
+  budgets?: BudgetOptions[]
+  /** Shares budgets, ledger and prices with other processors and adapters. */
+  guard?: CostGuard
+  /** Says who pays, in addition to Mastra's own ids and over them. */
+  ids?: (requestContext: RequestContext) => Ids | Promise<Ids>
+  /** The tripwire's reason when a budget is used up, with `{usage}` and `{limit}` filled in. */
+  message?: string
+  /** Adds the ten dearest models to each violation. @default false */
+  includeBreakdown?: boolean
+  /** Believe the ids in an HTTP request to Mastra's server. Only for a server that users cannot reach. @default false */
+  trustClient?: boolean
+  /** `'observability'` reads Mastra's metrics, which come late, and so is no ceiling. @default 'ledger' */
+  source?: 'ledger' | 'observability'
+  onViolation?: (violation: CostGuardViolation) => unknown
+}
+
+/** The metric filter for each scope that Mastra's metrics know. */
+export const METRIC_FILTERS: Record<string, string | undefined> = {
+  run: 'traceId',
+  resource: 'resourceId',
+  thread: 'threadId',
+  user: 'userId',
+  organization: 'organizationId',
+  session: 'sessionId',
+  global: undefined,
+}
+
+const OWN_RULES: Record<string, Rule> = {
+  ids: aFunction,
+  message: aString,
+  includeBreakdown: aBoolean,
+  trustClient: aBoolean,
+  source: oneOf('ledger', 'observability'),
+  onViolation: aFunction,
+}
+
+function pick<T extends object>(options: object, rules: Record<string, Rule>): T {
+  return Object.fromEntries(
+    Object.entries(options).filter(([name, value]) => name in rules && value !== undefined),
+  ) as T
+}
+
+/** Which options are valid depends on where the budgets come from. */
+export function checkProcessorOptions(options: CostGuardProcessorOptions): void {
+  const guard: Rule = [value => value instanceof CostGuard, 'a CostGuard']
+  const all = { ...BUDGET_RULES, ...GUARD_RULES, ...OWN_RULES, guard }
+  const setsOwnBudget = !options?.guard && (!options?.budgets || Object.keys(pick(options, BUDGET_RULES)).length > 0)
+  checkOptions(options, all, setsOwnBudget ? ['maxCost'] : [])
+
+  const conflicts = (setting: string, allowed: object): void => {
+    const name = Object.keys(pick(options, all)).find(name => !(name in allowed))
+    if (name)
+      throw new TypeError(`Cost guard: ${name} cannot be used with ${setting}. Use ${Object.keys(allowed).join(', ')}.`)
+  }
+  if (options.source === 'observability') {
+    conflicts("source: 'observability'", { ...BUDGET_RULES, ...OWN_RULES, logger: GUARD_RULES.logger })
+    checkOptions({ scope: options.scope }, { scope: oneOf(...Object.keys(METRIC_FILTERS)) })
+  } else if (options.guard) conflicts('guard, which has its own', { ...OWN_RULES, guard })
+}
+
+/** The budget that `maxCost` and its companions describe, with a function's limit for this request context. */
+export function ownBudget(
+  options: CostGuardProcessorOptions,
+  contextFor: (ids: Ids) => RequestContext,
+): BudgetOptions | undefined {
+  const { maxCost, scope = 'resource' } = options
+  if (maxCost === undefined) return undefined
+  const budget = {
+    ...pick<BudgetOptions>(options, BUDGET_RULES),
+    scope,
+    maxCost: typeof maxCost === 'function' ? (ids: Ids) => maxCost(contextFor(ids)) : maxCost,
+  }
+  // Checked here, so that an error names the option as the caller wrote it.
+  parseBudget(budget)
+  return budget
+}
+
+export function guardOptions(
+  { onViolation, ...options }: CostGuardProcessorOptions,
+  own: BudgetOptions | undefined,
+): CostGuardOptions {
+  return {
+    ...pick<CostGuardOptions>(options, GUARD_RULES),
+    budgets: [...(own ? [own] : []), ...(options.budgets ?? [])],
+  }
+}

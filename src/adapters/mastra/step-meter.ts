@@ -1,0 +1,96 @@
+import type {
+  ProcessInputStepArgs,
+  ProcessInputStepResult,
+  ProcessLLMRequestArgs,
+  ProcessLLMRequestResult,
+  ProcessLLMResponseArgs,
+} from '@mastra/core/processors'
+import { CostGuardError } from '../../budget/cost-guard-error.ts'
+import { asObject } from '../../budget/json.ts'
+import { timeOrderedId } from '../../budget/time-ordered-id.ts'
+import { currentContext, inContext } from '../../guard/context.ts'
+import { refuseUnmeterable } from '../../guard/early-checks.ts'
+import { AgentRun } from './agent-run.ts'
+import { isMeteredFor, type MastraModel, meteredModel, meterInPlace, type Step } from './metered-step.ts'
+import type { CostGuardTripwireMetadata as Metadata } from './options.ts'
+import { PROCESSOR_ID, trip } from './shapes.ts'
+
+const LEGACY_MODEL =
+  'Cost guard: generateLegacy() and streamLegacy() cannot be metered. Use generate() or stream(), with a model of AI SDK 5 or later.'
+
+/** Meters an agent's steps against its run's budgets. On its own it adds none, as befits a sub-agent without a guard. */
+export class StepMeter {
+  readonly id = PROCESSOR_ID
+  readonly name = 'Cost Guard'
+  /** Present only while a refusal waits for it: Mastra runs no tool eagerly under a processor that has this hook. */
+  declare processLLMResponse?: (args: ProcessLLMResponseArgs<Metadata>) => void
+  readonly #refusedRuns = new Set<AgentRun>()
+
+  async processInputStep(args: ProcessInputStepArgs<Metadata>): Promise<ProcessInputStepResult | undefined> {
+    const run = runOf(args)
+    run.isAnnounced = false
+    try {
+      await this.beforeStep(run, args)
+      if (String(args.model?.specificationVersion ?? 'v1') === 'v1') {
+        await refuseUnmeterable(run.payers, 'unbounded', String(args.model?.modelId), LEGACY_MODEL)
+        return undefined
+      }
+    } catch (error) {
+      if (error instanceof CostGuardError) trip(args.abort, error)
+      throw error
+    }
+    const model = meteredModel(args.model as unknown as MastraModel, this.#stepOf(run)) as unknown as typeof args.model
+    return currentContext() === run || !args.tools ? { model } : { model, tools: toolsWithin(run, args.tools) }
+  }
+
+  processLLMRequest({ state, model, prompt }: ProcessLLMRequestArgs<Metadata>): ProcessLLMRequestResult {
+    const run = state.run
+    if (!(run instanceof AgentRun)) return undefined
+    run.isAnnounced = true
+    if (isMeteredFor(run, model)) return undefined
+    return { prompt: meterInPlace(model as unknown as MastraModel, prompt, this.#stepOf(run)) }
+  }
+
+  /** Where a processor with budgets of its own joins the run. A `CostGuardError` from here becomes the tripwire. */
+  protected async beforeStep(_run: AgentRun, _args: ProcessInputStepArgs<Metadata>): Promise<void> {}
+
+  #stepOf(run: AgentRun): Step {
+    return {
+      run,
+      onRefusal: () => {
+        this.#refusedRuns.add(run)
+        this.processLLMResponse = args => this.#tripIfRefused(args)
+      },
+    }
+  }
+
+  #tripIfRefused({ state, abort }: ProcessLLMResponseArgs<Metadata>): void {
+    const run = state.run as AgentRun
+    if (!this.#refusedRuns.delete(run)) return
+    if (this.#refusedRuns.size === 0) delete this.processLLMResponse
+    trip(abort, run.refusal as CostGuardError)
+  }
+}
+
+/** Processors with one id share their state, so all the guards on an agent find the same run. */
+function runOf({ state, agent, runId, messages }: ProcessInputStepArgs<Metadata>): AgentRun {
+  if (state.run instanceof AgentRun) return state.run
+  const context = currentContext()
+  const isOwn = context instanceof AgentRun && !context.isClaimed
+  // A run that began in another process has no context here, but its last user message is the same everywhere.
+  const id = runId ?? messages?.findLast(message => message.role === 'user')?.id ?? timeOrderedId()
+  const run = (isOwn ? context : new AgentRun({ parent: context, agent, runId: id })).claim()
+  state.run = run
+  return run
+}
+
+/** For a step that runs outside its run's context, so that what its tools call is charged to the run all the same. */
+function toolsWithin(run: AgentRun, tools: Record<string, unknown>): Record<string, unknown> {
+  const within = (tool: unknown): unknown => {
+    const { execute } = asObject(tool)
+    if (typeof execute !== 'function') return tool
+    const copy = Object.assign(Object.create(Object.getPrototypeOf(tool)), tool)
+    return Object.assign(copy, { execute: (...args: unknown[]) => inContext(run, () => execute.apply(tool, args)) })
+  }
+  return Object.fromEntries(Object.entries(tools).map(([name, tool]) => [name, within(tool)]))
+}

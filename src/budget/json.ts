@@ -1,0 +1,32 @@
+import { isObject } from './option-checks.ts'
+
+// Requests and answers come from outside, so these read any value without throwing.
+
+export type Json = Record<string, unknown>
+
+export function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text)
+  } catch {
+    return undefined
+  }
+}
+
+export function asObject(value: unknown): Json {
+  return isObject(value) ? value : {}
+}
+
+/** The objects in a list. A lone object counts as a list of one, as it does for Gemini. */
+export function asObjects(value: unknown): Json[] {
+  return (Array.isArray(value) ? value : [value]).filter(isObject)
+}
+
+export function asString(value: unknown): string | undefined {
+  return typeof value === 'string' && value !== '' ? value : undefined
+}
+
+/** A count in a request. Some hosts take `"4"` for 4. */
+export function asCount(value: unknown): number | undefined {
+  const count = typeof value === 'string' ? Number(value) : value
+  return typeof count === 'number' && count > 0 && count <= Number.MAX_SAFE_INTEGER ? Math.ceil(count) : undefined
+}

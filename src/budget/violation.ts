@@ -1,0 +1,51 @@
+import type { WindowName } from './window.ts'
+
+export const REFUSAL_REASONS = [
+  'over-budget',
+  'busy',
+  'unpriced',
+  'unbounded',
+  'invalid-id',
+  'invalid-limit',
+  'ledger-unavailable',
+] as const
+
+export type RefusalReason = (typeof REFUSAL_REASONS)[number]
+
+export type ViolationReason = RefusalReason | 'near-limit' | 'truncated' | 'overrun'
+
+/** Amounts are US dollars. */
+export interface ViolationDetail<Reason extends ViolationReason = ViolationReason> {
+  reason: Reason
+  /** What the budget's subject has spent in its window; 0 where the ledger was not read. */
+  usage: number
+  /** The budget's limit, grants included; 0 where it is not known. */
+  limit: number
+  scope?: string
+  /** The budget's subject: `user:u1`. */
+  scopeKey?: string
+  window?: WindowName
+  /** `'soft'` for `warnAtPercent`, `'hard'` for the limit itself. */
+  threshold?: 'soft' | 'hard'
+  /** The model as `provider/id`, or the label of a `reserve()`. */
+  model?: string
+  /** The least that a refused call had to hold. */
+  needed?: number
+  /** For an overrun: what was held, and what the call cost. */
+  held?: number
+  cost?: number
+  /** With the Mastra processor's `includeBreakdown`: the ten dearest models. */
+  breakdown?: ModelSpend[]
+}
+
+export interface ModelSpend {
+  provider: string | null
+  model: string | null
+  estimatedCost: number | null
+  costUnit: string | null
+}
+
+export interface Violation<Reason extends ViolationReason = ViolationReason> {
+  message: string
+  detail: ViolationDetail<Reason>
+}

@@ -1,0 +1,89 @@
+import { formatUsd } from '../budget/money.ts'
+import type { ViolationDetail } from '../budget/violation.ts'
+import { isCalendar } from '../budget/window.ts'
+
+// Each message names the budget or the model, and says what to do.
+
+export const LIMIT_EXCEEDED = 'Cost guard: cost limit exceeded ({usage}/{limit})'
+
+const dollars = (usd = 0): string => `$${formatUsd(usd)}`
+
+export function fillIn(template: string, { usage, limit }: ViolationDetail): string {
+  return template.replaceAll('{usage}', formatUsd(usage)).replaceAll('{limit}', formatUsd(limit))
+}
+
+function budgetOf({ scopeKey, scope, window = 'lifetime', limit }: ViolationDetail): string {
+  if (scope === 'run') return `this run's budget of ${dollars(limit)}`
+  const period = window === 'lifetime' ? 'in all' : isCalendar(window) ? `a ${window}` : `per ${window}`
+  return `the budget for ${scopeKey} (${dollars(limit)} ${period})`
+}
+
+export function overBudget(detail: ViolationDetail, leftUsd: number): string {
+  const need = detail.needed ? `The next call needs ${dollars(detail.needed)}, and` : 'The next call is not free, and'
+  const slides = detail.window === 'lifetime' ? '' : ', or wait for the window to move on'
+  return `${fillIn(LIMIT_EXCEEDED, detail)}. ${need} ${budgetOf(detail)} has ${dollars(leftUsd)} left. Raise maxCost${slides}.`
+}
+
+export function overWarningBudget(detail: ViolationDetail): string {
+  return `${fillIn(LIMIT_EXCEEDED, detail)} on ${budgetOf(detail)}, which only warns.`
+}
+
+export function nearLimit(detail: ViolationDetail, percent: number): string {
+  return `Cost guard: spend has reached ${percent}% (${fillIn('{usage}/{limit}', detail)}) of ${budgetOf(detail)}.`
+}
+
+export function busy(detail: ViolationDetail, waitedMs: number): string {
+  return (
+    `Cost guard: other calls held ${budgetOf(detail)} for ${waitedMs} ms. ` +
+    'Try again, give calls a lower output cap so that each holds less, or raise maxWaitMs.'
+  )
+}
+
+export function unbounded(detail: ViolationDetail, features: string[], leftUsd: number): string {
+  return (
+    `Cost guard: the request does not bound the cost of ${features.join(' and ')}, so the call must hold ` +
+    `${dollars(detail.needed)}, and ${budgetOf(detail)} has ${dollars(leftUsd)} left. ` +
+    "Limit the tool's uses (max_uses, max_tool_calls), or set the `allowance` option to what it can cost."
+  )
+}
+
+export function unpriced(key: string): string {
+  return (
+    `Cost guard: no price is known for ${key}. Check the model's name, or give its price in US dollars ` +
+    `per million tokens: prices: { '${key}': { input: 1, output: 4 } }`
+  )
+}
+
+export function unpricedRoute(route: string): string {
+  return `Cost guard: ${route} is billed, and the guard cannot price it. Send it through an unguarded fetch, inside guard.reserve().`
+}
+
+export function missingId(scope: string, subject: string): string {
+  return `Cost guard: a call has no ${scope} id. All such calls share one budget, ${subject}.`
+}
+
+export function invalidId(scope: string, maxLength: number): string {
+  return `Cost guard: the ${scope} id must be a number, or a string of at most ${maxLength} characters.`
+}
+
+export function invalidLimit(subject: string, problem: string): string {
+  return `Cost guard: the maxCost function for ${subject} ${problem}. It must return a number of US dollars, 0 or more.`
+}
+
+export function ledgerUnavailable(cause: string): string {
+  return `Cost guard: the budget cannot be checked, because ${cause}.`
+}
+
+export function truncated(detail: ViolationDetail, cap: number): string {
+  return (
+    `Cost guard: an answer from ${detail.model} was cut short at ${cap} tokens, the cap set for ${budgetOf(detail)}. ` +
+    'Raise maxCost, or give the call an output cap of its own.'
+  )
+}
+
+export function overrun({ model, cost, held }: ViolationDetail): string {
+  return (
+    `Cost guard: a call to ${model} cost ${dollars(cost)}, more than the ${dollars(held)} held for it, and was booked in full. ` +
+    'Check its price and the `allowance` option.'
+  )
+}

@@ -1,0 +1,100 @@
+import { type Budget, type BudgetOptions, parseBudget } from '../budget/budget.ts'
+import type { Ids } from '../budget/ids.ts'
+import { type Nano, toNano } from '../budget/money.ts'
+import { aBoolean, aCount, aFunction, anAmount, anObject, checkOptions, type Rule } from '../budget/option-checks.ts'
+import type { Violation } from '../budget/violation.ts'
+import type { Ledger } from '../ledger/ledger.ts'
+import { aLedger, openLedger } from '../ledger/open-ledger.ts'
+import type { PriceOverride } from '../pricing/prices/overrides.ts'
+import { PriceList } from '../pricing/prices/price-list.ts'
+
+export interface Logger {
+  warn(message: string): void
+}
+
+export interface CostGuardOptions {
+  /** A call must fit them all. */
+  budgets: BudgetOptions[]
+  /**
+   * A SQLite path, `':memory:'`, a `postgres://` URL or a `postgresLedger(pool)`.
+   * @default COST_GUARD_LEDGER, else `.cost-guard/ledger.db` in the project's root
+   */
+  ledger?: string | Ledger
+  /** Prices and limits by `provider/model`, over the built-in catalog. */
+  prices?: Record<string, PriceOverride>
+  /** Hears each refusal once, and also `near-limit`, `truncated` and `overrun`. What it throws is only logged. */
+  onViolation?: (violation: Violation) => unknown
+  /** Refuse a call that can afford less output than this. @default 256, and 2048 where the model reasons */
+  minOutputTokens?: number
+  /** How long a call waits for other calls' holds. @default 120000 */
+  maxWaitMs?: number
+  /** US dollars to hold for the part of a call that its request does not bound. @default built in, per feature */
+  allowance?: number
+  /** Let a call through, with a warning, when it cannot be checked. @default false */
+  failOpen?: boolean
+  /** @default console, and in Mastra its logger */
+  logger?: Logger
+}
+
+const MAX_TIMER_MS = 2 ** 31 - 1
+
+export const GUARD_RULES: Record<keyof CostGuardOptions, Rule> = {
+  budgets: [value => Array.isArray(value) && value.length > 0, "a list such as [{ scope: 'user', maxCost: 5 }]"],
+  ledger: aLedger,
+  prices: anObject,
+  onViolation: aFunction,
+  minOutputTokens: aCount,
+  maxWaitMs: [value => typeof value === 'number' && value >= 0, 'a number of milliseconds, 0 or more'],
+  allowance: anAmount,
+  failOpen: aBoolean,
+  logger: [value => typeof (value as Logger | null)?.warn === 'function', 'an object with a warn method'],
+}
+
+/** One guard's options, checked and ready to use. */
+export interface Policy {
+  budgets: Budget[]
+  ledger: Ledger
+  prices: PriceList
+  listeners: ((violation: Violation) => unknown)[]
+  minOutputTokens?: number
+  maxWaitMs: number
+  allowance?: Nano
+  failOpen: boolean
+  /** Shared by every payer made from this policy, and so also its identity. */
+  life: { closed: boolean; inFlight: Set<Promise<void>>; logger?: Logger }
+}
+
+/** A policy, applied to those who pay for one call. */
+export interface Payer extends Policy {
+  ids: Ids
+  /** Rewords or enriches a violation of this payer's budgets, before anyone hears it. */
+  explain?: <V extends Violation>(violation: V) => Promise<V>
+}
+
+export function parsePolicy(options: CostGuardOptions): Policy {
+  checkOptions(options, GUARD_RULES, ['budgets'])
+  const { onViolation, minOutputTokens, maxWaitMs = 120_000, allowance, failOpen = false, logger } = options
+  return {
+    budgets: options.budgets.map((budget, index) => parseBudget(budget, `budgets[${index}]`)),
+    prices: new PriceList(options.prices),
+    listeners: onViolation ? [onViolation] : [],
+    minOutputTokens,
+    maxWaitMs: Math.min(maxWaitMs, MAX_TIMER_MS),
+    allowance: allowance === undefined ? undefined : toNano(allowance),
+    failOpen,
+    life: { closed: false, inFlight: new Set(), logger },
+    ledger: openLedger(options.ledger),
+  }
+}
+
+/** A payer that only warns has no ceiling to protect, so it too lets through what cannot be checked. */
+export function failsOpen(payer: Policy): boolean {
+  return payer.failOpen || payer.budgets.every(budget => budget.strategy === 'warn')
+}
+
+/** Makes the payers' `close()` wait for this work. */
+export async function track(payers: Payer[], work: Promise<void>): Promise<void> {
+  for (const { life } of payers) life.inFlight.add(work)
+  await work
+  for (const { life } of payers) life.inFlight.delete(work)
+}

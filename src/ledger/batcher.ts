@@ -1,0 +1,86 @@
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
+import { messageOf } from '../budget/error-chain.ts'
+import { LedgerFault, type Operation, type Reply, type Store, TIME_LIMIT_MS } from './store.ts'
+
+/** Keeps one transaction short, since SQLite runs it on the event loop. */
+const MAX_BATCH = 128
+const MAX_RETRY_DELAY_MS = 100
+
+interface Pending {
+  operation: Operation
+  done: boolean
+  resolve(reply: Reply): void
+  reject(fault: LedgerFault): void
+}
+
+/** Sends the operations that gather while one batch is in flight as the next, so that they share a sync. */
+export class Batcher {
+  readonly #store: Store
+  #queue: Pending[] = []
+  #draining = false
+  #lastFault: LedgerFault | undefined
+
+  constructor(store: Store) {
+    this.#store = store
+  }
+
+  /** Rejects with a `LedgerFault`, at the latest after the time limit. The operation may have been applied even so. */
+  submit(operation: Operation, timeLimitMs = TIME_LIMIT_MS): Promise<Reply> {
+    return new Promise((resolve, reject) => {
+      const finish =
+        <T>(deliver: (value: T) => void) =>
+        (value: T): void => {
+          pending.done = true
+          clearTimeout(timer)
+          deliver(value)
+        }
+      const pending: Pending = { operation, done: false, resolve: finish(resolve), reject: finish(reject) }
+      const timer = setTimeout(() => pending.reject(this.#timedOut(timeLimitMs)), timeLimitMs)
+      this.#queue.push(pending)
+      if (!this.#draining) void this.#drain()
+    })
+  }
+
+  async #drain(): Promise<void> {
+    this.#draining = true
+    let failures = 0
+    while (this.#queue.length > 0) {
+      await (failures === 0 ? nextTurn() : sleep(Math.random() * Math.min(2 ** failures, MAX_RETRY_DELAY_MS)))
+      const unsent = await this.#send(this.#queue.splice(0, MAX_BATCH))
+      if (unsent.length > 0) this.#queue = [...unsent, ...this.#queue].filter(pending => !pending.done)
+      failures = unsent.length > 0 ? failures + 1 : 0
+    }
+    this.#draining = false
+  }
+
+  /** Returns what should be tried again. */
+  async #send(offered: Pending[]): Promise<Pending[]> {
+    const batch = offered.filter(pending => !pending.done)
+    if (batch.length === 0) return []
+    try {
+      const replies = await this.#store.apply(batch.map(pending => pending.operation))
+      this.#lastFault = undefined
+      for (const [index, reply] of replies.entries()) batch[index]?.resolve(reply)
+      return []
+    } catch (error) {
+      const fault = error instanceof LedgerFault ? error : new LedgerFault('operation', messageOf(error))
+      this.#lastFault = fault
+      if (fault.kind === 'passing') return batch
+      if (fault.kind === 'operation' && batch.length > 1) return this.#sendSingly(batch)
+      for (const pending of batch) pending.reject(fault)
+      return []
+    }
+  }
+
+  /** One bad operation must not fail its neighbours. */
+  async #sendSingly(batch: Pending[]): Promise<Pending[]> {
+    const unsent: Pending[] = []
+    for (const pending of batch) unsent.push(...(await this.#send([pending])))
+    return unsent
+  }
+
+  #timedOut(timeLimitMs: number): LedgerFault {
+    const cause = this.#lastFault ? ` (${this.#lastFault.message})` : ''
+    return new LedgerFault('passing', `the ledger gave no answer in ${timeLimitMs / 1000} s${cause}`)
+  }
+}

@@ -1,0 +1,171 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Period } from '../budget/window.ts'
+import { Batcher } from './batcher.ts'
+import { type Check, rememberedLimits, toProbes } from './probes.ts'
+import {
+  type EntryRecord,
+  type HoldRecord,
+  LEASE_MS,
+  LedgerFault,
+  MAX_HOLD_MS,
+  type Operation,
+  type Probe,
+  type RefusalRecord,
+  type Reply,
+  type SqlValue,
+  type Store,
+  TIME_LIMIT_MS,
+} from './store.ts'
+
+const RENEW_EVERY_MS = LEASE_MS / 3
+const RETRY_EVERY_MS = 500
+const QUERY_RETRY_MS = 20
+
+/** Where spend is kept. It adds to a store what one process owes it: batching, leases and retries. */
+export class Ledger {
+  readonly #store: Store
+  readonly #batcher: Batcher
+  /** When each hold that this process has open was placed. */
+  readonly #leases = new Map<string, number>()
+  readonly #undelivered = new Set<Promise<unknown>>()
+  #renewal: NodeJS.Timeout | undefined
+  #clockOffsetMs = 0
+  #users = 0
+
+  /** @internal */
+  constructor(store: Store) {
+    this.#store = store
+    this.#batcher = new Batcher(store)
+  }
+
+  /** Places the hold if it fits every blocking check. An open hold with the same id is replaced, or dropped. @internal */
+  async hold(hold: HoldRecord, checks: Check[]): Promise<Reply> {
+    this.#leases.delete(hold.id)
+    try {
+      const reply = await this.#onStoreClock(checks, (probes, valid) => {
+        for (const probe of probes) probe.limits = rememberedLimits(checks, probe.subject)
+        return { kind: 'hold', hold, probes, from: valid.start, until: valid.end }
+      })
+      if (reply.placed) this.#lease(hold.id)
+      return reply
+    } catch (fault) {
+      // Only the reply may have been lost, and a hold left to expire would be charged.
+      if ((fault as LedgerFault).kind === 'passing') void this.#retry({ kind: 'release', id: hold.id })
+      throw fault
+    }
+  }
+
+  /** @internal */
+  read(checks: Check[]): Promise<Reply> {
+    return this.#onStoreClock(checks, probes => ({ kind: 'read', probes }))
+  }
+
+  /** Resolves with the fault, if there was one. The entry is then booked in the background. @internal */
+  settle(entry: EntryRecord): Promise<LedgerFault | undefined> {
+    return this.#endHold(entry.id, { kind: 'settle', entry })
+  }
+
+  /** @internal */
+  release(id: string): Promise<LedgerFault | undefined> {
+    return this.#endHold(id, { kind: 'release', id })
+  }
+
+  /** A record for operators, which no caller should wait or fail for. @internal */
+  noteRefusal(refusal: RefusalRecord): void {
+    void this.#track(this.#batcher.submit({ kind: 'refuse', refusal }).catch(() => {}))
+  }
+
+  /** For operators' questions, in the SQL that both stores share. @internal */
+  async query<Row>(sql: string, values: SqlValue[] = []): Promise<Row[]> {
+    const deadline = performance.now() + TIME_LIMIT_MS
+    for (;;) {
+      try {
+        return await this.#store.query<Row>(sql, values)
+      } catch (fault) {
+        if ((fault as LedgerFault).kind !== 'passing' || performance.now() > deadline) throw fault
+        await sleep(Math.random() * QUERY_RETRY_MS)
+      }
+    }
+  }
+
+  /** Registers a user of this ledger. Each must call `leave` once. @internal */
+  join(): this {
+    this.#users++
+    return this
+  }
+
+  /** Waits, until `deadline` at most, for what is still to be written. Says whether all was. @internal */
+  async leave(deadline: Promise<unknown>): Promise<boolean> {
+    await Promise.race([Promise.all(this.#undelivered), deadline])
+    const complete = this.#undelivered.size === 0
+    if (--this.#users === 0) {
+      this.#leases.clear()
+      await this.#store.close()
+    }
+    return complete
+  }
+
+  /** Calendar windows follow the store's clock. If ours was too far off, its reply corrects us. */
+  async #onStoreClock(checks: Check[], build: (probes: Probe[], valid: Period) => Operation): Promise<Reply> {
+    for (let tries = 0; tries < 4; tries++) {
+      const { probes, valid } = toProbes(checks, Date.now() + this.#clockOffsetMs)
+      const reply = await this.#batcher.submit(build(probes, valid))
+      this.#clockOffsetMs = reply.now - Date.now()
+      if (valid.start <= reply.now && reply.now < valid.end) return reply
+    }
+    throw new LedgerFault('passing', "the ledger's clock keeps jumping")
+  }
+
+  #endHold(id: string, operation: Operation): Promise<LedgerFault | undefined> {
+    const attempt = async (): Promise<LedgerFault | undefined> => {
+      try {
+        await this.#batcher.submit(operation)
+        return undefined
+      } catch (fault) {
+        void this.#retry(operation)
+        return fault as LedgerFault
+      } finally {
+        this.#leases.delete(id)
+      }
+    }
+    return this.#track(attempt())
+  }
+
+  /** Goes on until it works or the last user has left, without keeping the process alive between tries. */
+  #retry(operation: Operation): Promise<void> {
+    const persist = async (): Promise<void> => {
+      for (;;) {
+        await sleep(RETRY_EVERY_MS, undefined, { ref: false })
+        if (this.#users === 0) return
+        const fault = await this.#batcher.submit(operation).then(
+          () => undefined,
+          (fault: LedgerFault) => fault,
+        )
+        if (!fault || fault.kind === 'operation') return
+      }
+    }
+    return this.#track(persist())
+  }
+
+  #track<T>(work: Promise<T>): Promise<T> {
+    const tracked = work.finally(() => this.#undelivered.delete(tracked))
+    this.#undelivered.add(tracked)
+    return tracked
+  }
+
+  #lease(id: string): void {
+    this.#leases.set(id, Date.now())
+    this.#renewal ??= setInterval(() => this.#renew(), RENEW_EVERY_MS).unref()
+  }
+
+  #renew(): void {
+    for (const [id, placedAt] of this.#leases) if (Date.now() - placedAt > MAX_HOLD_MS) this.#leases.delete(id)
+    if (this.#leases.size > 0) {
+      // A lease outlasts two missed renewals.
+      this.#batcher.submit({ kind: 'renew', ids: [...this.#leases.keys()] }).catch(() => {})
+    } else {
+      clearInterval(this.#renewal)
+      this.#renewal = undefined
+    }
+  }
+}

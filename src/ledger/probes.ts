@@ -1,0 +1,55 @@
+import type { Strategy } from '../budget/budget.ts'
+import { type Nano, toUsd } from '../budget/money.ts'
+import { calendarPeriod, durationMs, type Period, type Window } from '../budget/window.ts'
+import { type Probe, TIME_LIMIT_MS } from './store.ts'
+
+/** One budget, applied to one subject. */
+export interface Check {
+  subject: string
+  window: Window
+  strategy: Strategy
+  /** Absent where there is no limit. */
+  limit?: Nano
+}
+
+/** How the ledger remembers a check. The limit is in US dollars, or null where there is none. */
+export interface RememberedLimit extends Window {
+  strategy: Strategy
+  limit: number | null
+}
+
+export function rememberedLimits(checks: Check[], subject: string): string {
+  const limits = checks
+    .filter(check => check.subject === subject)
+    .map(
+      ({ window, strategy, limit }): RememberedLimit => ({
+        ...window,
+        strategy,
+        limit: limit === undefined ? null : toUsd(limit),
+      }),
+    )
+  return `[${[...new Set(limits.map(limit => JSON.stringify(limit)))]}]`
+}
+
+/**
+ * Turns checks into probes for a store whose clock is thought to read `now`, and says for which
+ * readings they are right. The span is short so that a hold which its caller gave up on is never placed late.
+ */
+export function toProbes(checks: Check[], now: number): { probes: Probe[]; valid: Period } {
+  const valid = { start: now - TIME_LIMIT_MS, end: now + TIME_LIMIT_MS }
+  const probes = checks.map(({ subject, window, strategy, limit }): Probe => {
+    const period = calendarPeriod(window, now)
+    if (period) {
+      valid.start = Math.max(valid.start, period.start)
+      valid.end = Math.min(valid.end, period.end)
+    }
+    return {
+      subject,
+      since: period?.start ?? 0,
+      spanMs: durationMs(window.name),
+      limit: strategy === 'block' ? limit : undefined,
+      window: window.name,
+    }
+  })
+  return { probes, valid }
+}

@@ -1,0 +1,80 @@
+import { modelSubject } from '../../budget/ids.ts'
+import type { Nano } from '../../budget/money.ts'
+import type { Basis, EntryRecord } from '../store.ts'
+import type { Connection } from './connection.ts'
+
+/** An entry as its last correction left it, with the place and date of the original. */
+interface Booked {
+  seq: bigint
+  at: bigint
+  cost: Nano
+  held: Nano
+  basis: Basis
+  model: string
+  subjects: string
+}
+
+export function findEntry(db: Connection, id: string): Booked | undefined {
+  return db.get<Booked>(
+    `SELECT first.seq, first.at, last.cost, first.held, last.basis, first.model, first.subjects
+     FROM entries last JOIN entries first ON first.seq = coalesce(last.corrects, last.seq)
+     WHERE last.id = ? ORDER BY last.seq DESC LIMIT 1`,
+    id,
+  )
+}
+
+/** Appends the entry and a running total for each of its subjects, never dated before that subject's last. */
+export function bookEntry(db: Connection, entry: EntryRecord, at: number): void {
+  const seq = insertEntry(db, entry, at, null)
+  for (const subject of [...entry.subjects, modelSubject(entry.model)]) {
+    const last = db.get<{ at: bigint; cost: Nano; calls: bigint }>(
+      'SELECT at, cost, calls FROM totals WHERE subject = ? ORDER BY at DESC, seq DESC LIMIT 1',
+      subject,
+    ) ?? { at: 0n, cost: 0n, calls: 0n }
+    db.run(
+      'INSERT INTO totals (subject, at, seq, cost, calls) VALUES (?, ?, ?, ?, ?)',
+      subject,
+      Math.max(at, Number(last.at)),
+      seq,
+      last.cost + entry.cost,
+      last.calls + 1n,
+    )
+  }
+}
+
+/** Moves the totals from the original charge on. A refund dated now would become free credit as the window slides. */
+export function correctEntry(
+  db: Connection,
+  booked: Booked,
+  correction: Omit<EntryRecord, 'held' | 'model' | 'subjects'>,
+  now: number,
+): void {
+  const subjects: string[] = JSON.parse(booked.subjects)
+  insertEntry(db, { ...correction, held: booked.held, model: booked.model, subjects }, now, booked.seq)
+  for (const subject of [...subjects, modelSubject(booked.model)]) {
+    db.run(
+      'UPDATE totals SET cost = cost + ? WHERE subject = ? AND at >= ? AND seq >= ?',
+      correction.cost - booked.cost,
+      subject,
+      booked.at,
+      booked.seq,
+    )
+  }
+}
+
+function insertEntry(db: Connection, entry: EntryRecord, at: number, corrects: bigint | null): bigint {
+  return db.run(
+    `INSERT INTO entries (id, corrects, at, cost, held, basis, model, input_tokens, output_tokens, subjects)
+     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+    entry.id,
+    corrects,
+    at,
+    entry.cost,
+    entry.held,
+    entry.basis,
+    entry.model,
+    entry.inputTokens ?? null,
+    entry.outputTokens ?? null,
+    JSON.stringify(entry.subjects),
+  )
+}

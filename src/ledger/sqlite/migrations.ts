@@ -1,0 +1,73 @@
+/** Marks the file as a ledger: "CGrd". */
+export const APPLICATION_ID = 0x43477264
+
+/** Format N is the result of the first N migrations. A released one never changes. docs/ledger.md explains the tables. */
+export const MIGRATIONS = [
+  `
+  CREATE TABLE entries (
+    seq INTEGER PRIMARY KEY,
+    id TEXT NOT NULL,
+    corrects INTEGER,
+    at INTEGER NOT NULL,
+    cost INTEGER NOT NULL CHECK (cost >= 0),
+    held INTEGER NOT NULL,
+    basis TEXT NOT NULL,
+    model TEXT NOT NULL,
+    input_tokens INTEGER,
+    output_tokens INTEGER,
+    subjects TEXT NOT NULL
+  ) STRICT;
+  CREATE INDEX entries_by_id ON entries (id);
+
+  CREATE TABLE totals (
+    subject TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    cost INTEGER NOT NULL,
+    calls INTEGER NOT NULL,
+    PRIMARY KEY (subject, at, seq)
+  ) STRICT, WITHOUT ROWID;
+
+  CREATE TABLE holds (
+    id TEXT PRIMARY KEY,
+    amount INTEGER NOT NULL CHECK (amount >= 0),
+    model TEXT NOT NULL,
+    subjects TEXT NOT NULL,
+    placed_at INTEGER NOT NULL,
+    expires_at INTEGER NOT NULL
+  ) STRICT, WITHOUT ROWID;
+
+  CREATE TABLE held (
+    subject TEXT NOT NULL,
+    id TEXT NOT NULL,
+    amount INTEGER NOT NULL,
+    PRIMARY KEY (subject, id)
+  ) STRICT, WITHOUT ROWID;
+
+  CREATE TABLE limits (subject TEXT PRIMARY KEY, limits TEXT NOT NULL) STRICT, WITHOUT ROWID;
+  CREATE TABLE windows (name TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+
+  CREATE TABLE grants (
+    subject TEXT NOT NULL,
+    expires_at INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    amount INTEGER NOT NULL CHECK (amount > 0),
+    PRIMARY KEY (subject, expires_at, id)
+  ) STRICT, WITHOUT ROWID;
+
+  CREATE TABLE refusals (
+    subject TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    model TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    times INTEGER NOT NULL,
+    message TEXT NOT NULL,
+    limits TEXT,
+    PRIMARY KEY (subject, reason, model)
+  ) STRICT;
+  CREATE INDEX refusals_by_time ON refusals (at);
+
+  CREATE TABLE prunes (at INTEGER NOT NULL, entries_before INTEGER NOT NULL, totals_before INTEGER NOT NULL) STRICT;
+  `,
+]

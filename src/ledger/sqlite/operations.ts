@@ -1,0 +1,155 @@
+import type { Nano } from '../../budget/money.ts'
+import {
+  type Balance,
+  type Basis,
+  type EntryRecord,
+  LEASE_MS,
+  MAX_HOLD_MS,
+  MAX_REFUSAL_ROWS,
+  type Operation,
+  type Probe,
+  type RefusalRecord,
+  type Reply,
+} from '../store.ts'
+import type { Connection } from './connection.ts'
+import { bookEntry, correctEntry, findEntry } from './entries.ts'
+
+type Reading = Balance & { limits: string | null }
+
+export function chargeExpiredHolds(db: Connection, now: number): void {
+  const expired = db.all<{ id: string; amount: Nano; model: string; subjects: string; expires_at: bigint }>(
+    'SELECT id, amount, model, subjects, expires_at FROM holds WHERE expires_at <= ? ORDER BY expires_at, id',
+    now,
+  )
+  for (const { id, amount, model, subjects, expires_at } of expired) {
+    dropHold(db, id)
+    const entry: EntryRecord = {
+      id,
+      cost: amount,
+      held: amount,
+      basis: 'expired',
+      model,
+      subjects: JSON.parse(subjects),
+    }
+    bookEntry(db, entry, Number(expires_at))
+  }
+}
+
+export function applyOperation(db: Connection, operation: Operation, now: number): Reply {
+  switch (operation.kind) {
+    case 'hold':
+      return hold(db, operation, now)
+    case 'read':
+      return { now, placed: false, balances: operation.probes.map(probe => read(db, probe, now)) }
+    case 'settle':
+      settle(db, operation.entry, now)
+      break
+    case 'release':
+      release(db, operation.id, now)
+      break
+    case 'renew':
+      for (const id of operation.ids) {
+        db.run('UPDATE holds SET expires_at = min(?, placed_at + ?) WHERE id = ?', now + LEASE_MS, MAX_HOLD_MS, id)
+      }
+      break
+    case 'refuse':
+      refuse(db, operation.refusal, now)
+      break
+  }
+  return { now, placed: false, balances: [] }
+}
+
+function hold(db: Connection, { hold, probes, from, until }: Operation & { kind: 'hold' }, now: number): Reply {
+  const isTimely = from <= now && now < until
+  if (isTimely) dropHold(db, hold.id)
+  const readings = probes.map(probe => ({ probe, balance: read(db, probe, now) }))
+  const fits = readings.every(
+    ({ probe: { limit }, balance: { spent, held, granted } }) =>
+      limit === undefined || hold.amount === 0n || spent + held + hold.amount <= limit + granted,
+  )
+  const placed = fits && isTimely
+
+  for (const { probe, balance } of readings) {
+    // Refused calls add no rows, however many new ids they bring.
+    if (balance.limits !== probe.limits && (placed || balance.limits !== null)) rememberLimits(db, probe)
+  }
+  if (placed) {
+    db.run(
+      'INSERT INTO holds (id, amount, model, subjects, placed_at, expires_at) VALUES (?, ?, ?, ?, ?, ?)',
+      hold.id,
+      hold.amount,
+      hold.model,
+      JSON.stringify(hold.subjects),
+      now,
+      now + LEASE_MS,
+    )
+    for (const subject of hold.subjects) {
+      db.run('INSERT INTO held (subject, id, amount) VALUES (?, ?, ?)', subject, hold.id, hold.amount)
+    }
+  }
+  return { now, placed, balances: readings.map(({ balance }) => balance) }
+}
+
+function read(db: Connection, { subject, since, spanMs }: Probe, now: number): Reading {
+  return db.get<Reading>(
+    `SELECT
+       coalesce((SELECT cost FROM totals WHERE subject = probe.subject ORDER BY at DESC, seq DESC LIMIT 1), 0)
+         - coalesce((SELECT cost FROM totals WHERE subject = probe.subject AND at < probe.since
+                     ORDER BY at DESC, seq DESC LIMIT 1), 0) AS spent,
+       (SELECT coalesce(sum(amount), 0) FROM held WHERE subject = probe.subject) AS held,
+       (SELECT coalesce(sum(amount), 0) FROM grants WHERE subject = probe.subject AND expires_at > probe.now) AS granted,
+       (SELECT limits FROM limits WHERE subject = probe.subject) AS limits
+     FROM (SELECT ? AS subject, ? AS since, ? AS now) probe`,
+    subject,
+    spanMs === undefined ? since : now - spanMs + 1,
+    now,
+  ) as Reading
+}
+
+function rememberLimits(db: Connection, { subject, limits, window }: Probe): void {
+  db.run('INSERT OR REPLACE INTO limits (subject, limits) VALUES (?, ?)', subject, limits ?? null)
+  db.run('INSERT OR IGNORE INTO windows (name) VALUES (?)', window)
+}
+
+/** Says whether the hold was open. */
+function dropHold(db: Connection, id: string): boolean {
+  const hold = db.get<{ subjects: string }>('SELECT subjects FROM holds WHERE id = ?', id)
+  if (!hold) return false
+  db.run('DELETE FROM holds WHERE id = ?', id)
+  for (const subject of JSON.parse(hold.subjects)) db.run('DELETE FROM held WHERE subject = ? AND id = ?', subject, id)
+  return true
+}
+
+function settle(db: Connection, entry: EntryRecord, now: number): void {
+  dropHold(db, entry.id)
+  const booked = findEntry(db, entry.id)
+  if (!booked) bookEntry(db, entry, now)
+  else if (improves(entry, booked)) correctEntry(db, booked, entry, now)
+}
+
+function improves(entry: EntryRecord, booked: { basis: Basis; cost: Nano }): boolean {
+  if (entry.basis === 'manual') return booked.basis !== 'manual' || booked.cost !== entry.cost
+  return booked.basis === 'expired' || (booked.basis === 'estimated' && entry.basis === 'exact')
+}
+
+function release(db: Connection, id: string, now: number): void {
+  const booked = dropHold(db, id) ? undefined : findEntry(db, id)
+  if (booked?.basis === 'expired') correctEntry(db, booked, { id, cost: 0n, basis: 'exact' }, now)
+}
+
+function refuse(db: Connection, { subject, reason, model, message, limits }: RefusalRecord, now: number): void {
+  db.run(
+    `INSERT INTO refusals (subject, reason, model, at, times, message, limits) VALUES (?, ?, ?, ?, 1, ?, ?)
+     ON CONFLICT DO UPDATE SET at = excluded.at, times = times + 1, message = excluded.message, limits = excluded.limits`,
+    subject,
+    reason,
+    model,
+    now,
+    message,
+    limits ?? null,
+  )
+  db.run(
+    'DELETE FROM refusals WHERE rowid IN (SELECT rowid FROM refusals ORDER BY at DESC, rowid DESC LIMIT -1 OFFSET ?)',
+    MAX_REFUSAL_ROWS,
+  )
+}

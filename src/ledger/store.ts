@@ -1,0 +1,117 @@
+import type { Nano } from '../budget/money.ts'
+
+/** How long a hold lasts unless its process renews it. */
+export const LEASE_MS = 60_000
+export const MAX_HOLD_MS = 3_600_000
+/** How long a caller waits for the ledger. */
+export const TIME_LIMIT_MS = 5000
+/** Refusals are counted by subject, reason and model, and only this many kinds are kept. */
+export const MAX_REFUSAL_ROWS = 1000
+
+export interface HoldRecord {
+  id: string
+  amount: Nano
+  subjects: string[]
+  model: string
+}
+
+/**
+ * Where an entry's cost came from: the provider's usage, the guard's estimate,
+ * a hold whose lease ran out, or an operator's correction.
+ */
+export type Basis = 'exact' | 'estimated' | 'expired' | 'manual'
+
+export interface EntryRecord {
+  id: string
+  cost: Nano
+  held: Nano
+  basis: Basis
+  subjects: string[]
+  model: string
+  inputTokens?: number
+  outputTokens?: number
+}
+
+/** A subject's spend from `since` or, for a rolling window, over the last `spanMs` of the store's clock. */
+export interface Probe {
+  subject: string
+  since: number
+  spanMs?: number
+  /** Absent where the budget does not block. Grants are added by the store. */
+  limit?: Nano
+  window: string
+  /** All the limits that this call checks the subject against, as JSON, to remember for operators. */
+  limits?: string
+}
+
+export interface Balance {
+  spent: Nano
+  held: Nano
+  granted: Nano
+}
+
+export interface RefusalRecord {
+  subject: string
+  reason: string
+  model: string
+  message: string
+  limits?: string
+}
+
+/** Every operation can be repeated safely after a lost reply. */
+export type Operation =
+  /**
+   * Drops any hold with this id, then places it if it is free or fits every limit. It does either
+   * only while the store's clock is within [`from`, `until`), the span for which the probes are right.
+   */
+  | { kind: 'hold'; hold: HoldRecord; probes: Probe[]; from: number; until: number }
+  | { kind: 'read'; probes: Probe[] }
+  /** Replaces the hold with an entry, or corrects the entry already booked if this one has a better basis. */
+  | { kind: 'settle'; entry: EntryRecord }
+  /** Drops the hold, or corrects it to nothing if it has expired meanwhile. */
+  | { kind: 'release'; id: string }
+  | { kind: 'renew'; ids: string[] }
+  | { kind: 'refuse'; refusal: RefusalRecord }
+
+export interface Reply {
+  /** The store's clock, in epoch milliseconds. */
+  now: number
+  placed: boolean
+  /** One per probe, from before the hold was placed. */
+  balances: Balance[]
+}
+
+export type SqlValue = string | number | bigint | null
+
+/** A database that keeps a ledger. It decides nothing but whether a hold fits. */
+export interface Store {
+  /** In one durable transaction and one round trip: charges expired holds, then applies the operations in order. */
+  apply(operations: Operation[]): Promise<Reply[]>
+  /** Runs one statement in the SQL that both databases share: `$1` for values, `cost_guard.` before tables. */
+  query<Row>(sql: string, values: SqlValue[]): Promise<Row[]>
+  close(): Promise<void>
+}
+
+/**
+ * - `passing`: worth another try at once, like a lock or a lost connection.
+ * - `lasting`: needs a person, like a corrupt file or a wrong password.
+ * - `operation`: one operation is at fault, and the store is well.
+ */
+export type FaultKind = 'passing' | 'lasting' | 'operation'
+
+export class LedgerFault extends Error {
+  override readonly name = 'LedgerFault'
+  readonly kind: FaultKind
+
+  constructor(kind: FaultKind, message: string) {
+    super(message)
+    this.kind = kind
+  }
+}
+
+export function newerFormat(where: string, found: number, known: number): LedgerFault {
+  return new LedgerFault(
+    'lasting',
+    `${where} has format ${found}, newer than the format ${known} that this cost-guard knows. Upgrade cost-guard`,
+  )
+}

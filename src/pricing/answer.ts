@@ -1,0 +1,78 @@
+import { cautiousTokens } from './input/count-tokens.ts'
+import type { Terms } from './model-request.ts'
+
+/** The tokens of one pass through a model. A count that the provider garbled is NaN. */
+export interface Usage {
+  /** Cached tokens and audio included. */
+  input: number
+  /** Reasoning, audio and images included. */
+  output: number
+  cacheRead?: number
+  /** Both kinds of write. */
+  cacheWrite?: number
+  cacheWrite1h?: number
+  audioInput?: number
+  audioCacheRead?: number
+  audioOutput?: number
+  imageOutput?: number
+  /** Where another model than the answer's did this pass. */
+  model?: string
+}
+
+/** What has been seen of an answer so far. It keeps counts and ids, never text. */
+export class Answer {
+  /** One per pass through a model. */
+  usage: Usage[] | undefined
+  /** The usage is the provider's last word, not a running count. */
+  usageIsFinal = false
+  /** The provider ended the answer itself, with or without an error. */
+  ended = false
+  /** The provider took the request to answer it later. */
+  queued = false
+  hitCap = false
+  reportedUsd: number | undefined
+  /** The model and the terms that served the request, where the provider says. */
+  model: string | undefined
+  terms: Terms = {}
+  webSearches = 0
+  fileSearches = 0
+  /** Calls of any tool that the provider ran itself. */
+  hostedCalls = 0
+  /** Fees that are due, but whose size the provider does not report. */
+  guessedUsd = 0
+  /** The id by which a later request can continue from this one. */
+  id: string | undefined
+  /** The ids by which a later request can quote parts of this answer. */
+  readonly itemIds = new Set<string>()
+  outputTokensSeen = 0
+
+  see(text: unknown): void {
+    if (typeof text === 'string') this.outputTokensSeen += cautiousTokens(text)
+  }
+}
+
+const MAX_TOKENS = 1e10
+
+export function tokens(value: unknown): number {
+  return typeof value === 'number' && value >= 0 && value <= MAX_TOKENS ? Math.ceil(value) : Number.NaN
+}
+
+export function optionalTokens(value: unknown): number {
+  return tokens(value ?? 0)
+}
+
+/** False where a count is garbled, or a part is larger than its whole. */
+export function isSound({ input, output, cacheRead = 0, cacheWrite = 0, cacheWrite1h = 0, ...media }: Usage): boolean {
+  const { audioInput = 0, audioCacheRead = 0, audioOutput = 0, imageOutput = 0 } = media
+  return (
+    cacheRead + cacheWrite + audioInput - audioCacheRead <= input &&
+    audioCacheRead <= Math.min(cacheRead, audioInput) &&
+    cacheWrite1h <= cacheWrite &&
+    audioOutput + imageOutput <= output
+  )
+}
+
+/** The tier that a provider names, or `undefined` for its many words for "standard". */
+export function tierOf(name: unknown): string | undefined {
+  return typeof name === 'string' ? /priority|flex|ultrafast|fast/.exec(name.toLowerCase())?.[0] : undefined
+}

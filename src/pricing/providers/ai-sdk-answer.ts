@@ -1,0 +1,123 @@
+import { asObject, asObjects, asString, type Json } from '../../budget/json.ts'
+import { isObject } from '../../budget/option-checks.ts'
+import { type Answer, optionalTokens, tokens, type Usage } from '../answer.ts'
+import type { ModelRequest } from '../model-request.ts'
+import { searchesByItself } from '../model-traits.ts'
+import { hostedToolType } from './ai-sdk-request.ts'
+import { readAnthropicUsage } from './anthropic.ts'
+import { readGeminiUsage, readGrounding } from './gemini.ts'
+import { countHostedCalls } from './openai-responses.ts'
+import { readOpenAiTerms, readOpenAiUsage, reportedCost } from './openai-usage.ts'
+
+/** What a provider says when its stream closed before the answer was finished. */
+const UNFINISHED = [undefined, 'unknown', 'other', 'error']
+
+/** Reads the parts of an AI SDK model's answer. It goes by their shape, since Mastra's router calls v4 parts v2. */
+export class SdkAnswerReader {
+  readonly #request: ModelRequest
+  readonly #answer: Answer
+  /** The type of each hosted tool, by the name that the caller gave it. */
+  readonly #toolTypes: Map<unknown, string>
+  readonly #hostedCalls = new Map<unknown, Json>()
+
+  constructor(request: ModelRequest, call: Json, answer: Answer) {
+    this.#request = request
+    this.#answer = answer
+    this.#toolTypes = new Map(
+      asObjects(call.tools).flatMap(tool => (tool.id ? [[tool.name, hostedToolType(tool)]] : [])),
+    )
+  }
+
+  readResult(result: Json): void {
+    const response = asObject(result.response)
+    this.readPart({ ...response, type: 'response-metadata' })
+    readOpenAiTerms({ service_tier: asObject(response.body).service_tier }, this.#answer)
+    for (const part of asObjects(result.content)) {
+      this.#answer.see(part.text ?? part.input)
+      this.readPart(part)
+    }
+    this.#readFinish(result, true)
+  }
+
+  /** Returns true for the last part. */
+  readPart(part: Json): boolean {
+    const answer = this.#answer
+    answer.see(part.delta)
+    for (const { itemId } of Object.values(asObject(part.providerMetadata)).map(asObject)) {
+      if (typeof itemId === 'string') answer.itemIds.add(itemId)
+    }
+    if (part.type === 'response-metadata') {
+      answer.id = asString(part.id) ?? answer.id
+      answer.model = asString(part.modelId) ?? answer.model
+    } else if (part.type === 'error') answer.ended = true
+    else if (part.type === 'finish') this.#readFinish(part, false)
+    else if (part.providerExecuted || this.#hostedCalls.has(part.toolCallId)) this.#readHostedCall(part)
+    return part.type === 'finish'
+  }
+
+  #readHostedCall(part: Json): void {
+    const id = part.toolCallId ?? part.id
+    const type = (this.#toolTypes.get(part.toolName) ?? String(part.toolName)).replace(/_(preview|\d+)$/, '')
+    const action = asObject(part.result).action ?? this.#hostedCalls.get(id)?.action
+    this.#hostedCalls.set(id, { type: `${type}_call`, action })
+    this.#answer.hostedCalls = this.#hostedCalls.size
+  }
+
+  #readFinish({ finishReason, usage, providerMetadata }: Json, isWhole: boolean): void {
+    const answer = this.#answer
+    const metadata = asObject(providerMetadata)
+    const { unified, raw } = isObject(finishReason) ? finishReason : { unified: finishReason, raw: undefined }
+    const finished = isWhole || asString(raw) !== undefined || !UNFINISHED.includes(unified as string)
+    answer.ended ||= finished
+    answer.usageIsFinal = finished
+    answer.hitCap = unified === 'length'
+
+    countHostedCalls([...this.#hostedCalls.values()], answer)
+    if (searchesByItself(this.#request.model)) answer.webSearches = 1
+    const google = asObject(metadata.google ?? metadata.vertex ?? metadata.googleVertex)
+    readGrounding(google.groundingMetadata, this.#request.model.id, answer)
+    readOpenAiTerms({ service_tier: asObject(metadata.openai ?? metadata.azure).serviceTier }, answer)
+    this.#readUsage(asObject(usage), metadata, google)
+
+    const gatewayCost = Number.parseFloat(String(asObject(metadata.gateway).cost))
+    answer.reportedUsd ??= gatewayCost > 0 ? gatewayCost : reportedCost(asObject(asObject(metadata.openrouter).usage))
+  }
+
+  /** The provider's own usage says more than the SDK's: iterations, kinds of cache write, searches, audio. */
+  #readUsage(usage: Json, metadata: Json, google: Json): void {
+    const answer = this.#answer
+    const common = isObject(usage.inputTokens) ? nestedUsage(usage) : this.#flatUsage(usage, metadata)
+    const raw = asObject(usage.raw ?? asObject(metadata.anthropic).usage ?? google.usageMetadata)
+    if ('promptTokenCount' in raw) readGeminiUsage(raw, answer)
+    else if ('input_tokens' in raw && (metadata.anthropic || 'cache_read_input_tokens' in raw)) {
+      // Older providers keep the usage that opened the stream.
+      readAnthropicUsage({ ...raw, output_tokens: usage.raw ? raw.output_tokens : common.output }, answer)
+    } else if ('prompt_tokens' in raw || 'input_tokens' in raw) readOpenAiUsage(raw, answer)
+    else answer.usage = [common]
+  }
+
+  /** Specification v2, in which providers disagree on what the totals include. */
+  #flatUsage(usage: Json, metadata: Json): Usage {
+    const cacheRead = optionalTokens(usage.cachedInputTokens)
+    const cacheWrite = optionalTokens(
+      asObject(metadata.anthropic).cacheCreationInputTokens ??
+        asObject(asObject(metadata.bedrock).usage).cacheWriteInputTokens,
+    )
+    const { provider } = this.#request.model
+    const leavesOutCache = provider === 'anthropic' || provider === 'aws' || metadata.anthropic !== undefined
+    const input = tokens(usage.inputTokens) + (leavesOutCache ? cacheRead + cacheWrite : 0)
+    const thoughts = provider === 'google' && !leavesOutCache ? optionalTokens(usage.reasoningTokens) : 0
+    const output = Math.max(tokens(usage.outputTokens) + thoughts, optionalTokens(usage.totalTokens) - (input || 0))
+    return { input, output, cacheRead, cacheWrite }
+  }
+}
+
+function nestedUsage(usage: Json): Usage {
+  const input = asObject(usage.inputTokens)
+  return {
+    input: tokens(input.total),
+    output: tokens(asObject(usage.outputTokens).total),
+    cacheRead: optionalTokens(input.cacheRead),
+    cacheWrite: optionalTokens(input.cacheWrite),
+  }
+}

@@ -1,0 +1,139 @@
+import { asCount, asObject, asObjects, asString, type Json } from '../../budget/json.ts'
+import { isObject } from '../../budget/option-checks.ts'
+import { type Allowance, COMPACTION, fallbackModel, type ToolCost, toolCost } from '../allowances.ts'
+import { type Answer, optionalTokens, tokens, type Usage } from '../answer.ts'
+import { mostTokens } from '../input/count-tokens.ts'
+import { Prompt } from '../input/prompt.ts'
+import type { ModelRequest } from '../model-request.ts'
+import type { Target, WireFormat } from './wire-format.ts'
+
+/** Anthropic compacts nothing smaller than this. */
+const MIN_COMPACTED_TOKENS = 50_000
+
+export const anthropicMessages: WireFormat = {
+  family: 'anthropic',
+  describe,
+  withCap: (body: Json, cap: number): Json => ({ ...body, max_tokens: cap }),
+  observe,
+}
+
+function describe(body: Json, { model, regional }: Target): ModelRequest {
+  const { tools, tool_choice, output_config, output_format, container } = body
+  const prompt = new Prompt(readPart)
+  prompt.addSettings({ tools, tool_choice, format: asObject(output_config).format ?? output_format, container })
+  prompt.askForCache(body.cache_control)
+  prompt.addContent(body.system)
+  prompt.continues(asObject(body.thread).previous_message_id)
+  const hosted = prompt.addTools([
+    ...asObjects(tools).map(tool => toolCost(asString(tool.type) ?? 'custom', tool)),
+    ...mcpServers(body.mcp_servers, tools),
+  ])
+  prompt.addMessages(body.messages)
+
+  const thinking = asObject(body.thinking)
+  return {
+    model,
+    terms: { fast: body.speed === 'fast', regional: regional || body.inference_geo === 'us' },
+    prompt,
+    answers: 1,
+    outputCap: asCount(body.max_tokens),
+    thinkingBudget: asCount(thinking.budget_tokens),
+    reasons: thinkingReasons(thinking.type),
+    allowances: [...hosted, ...anthropicAllowances(prompt, body.fallbacks, body.context_management)],
+    streamed: Boolean(body.stream),
+  }
+}
+
+export function thinkingReasons(type: unknown): boolean | undefined {
+  return type === undefined ? undefined : type !== 'disabled'
+}
+
+/** A server that has a toolset among the tools is already counted there. */
+export function mcpServers(servers: unknown, tools: unknown): ToolCost[] {
+  const counted = asObjects(tools).some(tool => tool.type === 'mcp_toolset')
+  return counted ? [] : asObjects(servers).map(() => toolCost('mcp', {}))
+}
+
+export function anthropicAllowances(prompt: Prompt, fallbacks: unknown, contextManagement: unknown): Allowance[] {
+  const mayCompact =
+    asObjects(asObject(contextManagement).edits).some(edit => String(edit.type).startsWith('compact')) &&
+    isLarge(prompt)
+  return [
+    ...(fallbacks === 'default' ? [fallbackModel(undefined)] : []),
+    ...asObjects(fallbacks).map(({ model, max_tokens, speed }) => fallbackModel(model, max_tokens, speed === 'fast')),
+    ...(mayCompact ? [COMPACTION] : []),
+  ]
+}
+
+function isLarge({ segments }: Prompt): boolean {
+  const hasFiles = segments.some(({ attachments }) => attachments.length > 0)
+  return hasFiles || mostTokens(segments.flatMap(({ texts }) => texts)) >= MIN_COMPACTED_TOKENS
+}
+
+function readPart({ source, ...part }: Json, prompt: Prompt): boolean {
+  if ((part.type !== 'image' && part.type !== 'document') || !isObject(source)) return false
+  prompt.addContent(part)
+  const mediaType = part.type === 'image' ? 'image' : asString(source.media_type)
+  if (source.type === 'text' || source.type === 'content') prompt.addContent(source.data ?? source.content)
+  else prompt.addFile(mediaType, source.data ?? source.url ?? source.file_id, source.type !== 'base64')
+  return true
+}
+
+/** What `message_start` said, for each answer that is being streamed. Later events leave some of it out. */
+const usageSoFar = new WeakMap<Answer, Json>()
+
+function observe(event: Json, answer: Answer): boolean {
+  const message = asObject(event.message)
+  const delta = asObject(event.delta)
+  const isWhole = event.type === 'message' || event.type === undefined
+  answer.model = asString(event.model ?? message.model) ?? answer.model
+  answer.id = asString(event.id ?? message.id) ?? answer.id
+  answer.hitCap ||= (event.stop_reason ?? delta.stop_reason) === 'max_tokens'
+
+  for (const block of [delta, ...asObjects(event.content), ...asObjects(event.content_block)]) {
+    answer.see(block.text ?? block.thinking ?? block.partial_json ?? JSON.stringify(block.input))
+    if (block.type === 'server_tool_use' || block.type === 'mcp_tool_use') answer.hostedCalls++
+  }
+
+  const usage = event.usage ?? message.usage
+  if (isObject(usage)) {
+    const stated = Object.fromEntries(Object.entries(usage).filter(([, value]) => value !== null))
+    // The opening count of output must not stand in for a closing one that is missing.
+    const merged = { ...usageSoFar.get(answer), output_tokens: undefined, ...stated }
+    usageSoFar.set(answer, merged)
+    readAnthropicUsage(merged, answer)
+    answer.usageIsFinal = isWhole || event.type === 'message_delta'
+  }
+  answer.ended ||= isWhole || event.type === 'message_stop' || event.type === 'error'
+  return answer.ended
+}
+
+export function readAnthropicUsage(usage: Json, answer: Answer): void {
+  // The top level leaves out compaction and advisors, which only the iterations show.
+  const iterations = asObjects(usage.iterations)
+  const coverTopLevel = iterations.some(({ type }) => type === 'message' || type === 'fallback_message')
+  answer.usage = (coverTopLevel ? iterations : [usage, ...iterations]).map(readPass)
+
+  const searches = optionalTokens(asObject(usage.server_tool_use).web_search_requests)
+  answer.webSearches = Number.isNaN(searches) ? answer.hostedCalls : searches
+  if (typeof usage.speed === 'string') answer.terms.fast = usage.speed === 'fast'
+  if (usage.inference_geo === 'us') answer.terms.regional = true
+}
+
+function readPass(usage: Json): Usage {
+  const cacheRead = optionalTokens(usage.cache_read_input_tokens)
+  const writes = asObject(usage.cache_creation)
+  const cacheWrite1h = optionalTokens(writes.ephemeral_1h_input_tokens)
+  const cacheWrite = Math.max(
+    optionalTokens(usage.cache_creation_input_tokens),
+    optionalTokens(writes.ephemeral_5m_input_tokens) + cacheWrite1h,
+  )
+  return {
+    input: tokens(usage.input_tokens) + (cacheRead || 0) + (cacheWrite || 0),
+    output: tokens(usage.output_tokens),
+    cacheRead,
+    cacheWrite,
+    cacheWrite1h,
+    model: asString(usage.model),
+  }
+}

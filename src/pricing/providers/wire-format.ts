@@ -1,0 +1,28 @@
+import type { Json } from '../../budget/json.ts'
+import type { Answer } from '../answer.ts'
+import type { ModelName, ModelRequest } from '../model-request.ts'
+
+/** What a request's URL and headers say, as opposed to its body. */
+export interface Target {
+  model: ModelName
+  regional?: boolean
+  tier?: string
+  streamed?: boolean
+}
+
+/** One HTTP API for models. */
+export interface WireFormat {
+  /** Whose shape its errors have. */
+  family: 'openai' | 'anthropic' | 'google'
+  describe(body: Json, target: Target): ModelRequest
+  /** The body with this cap on each answer, thinking included. */
+  withCap(body: Json, cap: number, model: ModelName): Json
+  /** Reads a whole response, or one event of a stream. Returns true for the last event that matters. */
+  observe(event: Json, answer: Answer, request: ModelRequest): boolean
+  /** For an API that streams usage only when asked. */
+  usageOnRequest?: {
+    isNeeded(body: Json, model: ModelName): boolean
+    ask(body: Json): Json
+    isOnlyUsage(event: Json): boolean
+  }
+}

@@ -1,0 +1,50 @@
+import type { ModelRequest, Terms } from './model-request.ts'
+import { stem } from './prices/model-names.ts'
+import type { Price } from './prices/price.ts'
+import type { PriceList } from './prices/price-list.ts'
+
+/** Thrown for a model that a request may use and that has no price. */
+export class UnpricedModel extends Error {
+  /** As a key of the `prices` option. */
+  readonly key: string
+
+  constructor(key: string) {
+    super(`${key} has no price`)
+    this.key = key
+  }
+}
+
+/** The prices that apply to one request, from the price lists of all the guards that share its ledger. */
+export class Tariff {
+  readonly #request: Pick<ModelRequest, 'model' | 'answers'>
+  readonly #lists: PriceList[]
+
+  constructor({ model, answers }: ModelRequest, lists: PriceList[]) {
+    this.#request = { model, answers }
+    this.#lists = lists
+  }
+
+  /** The price of the requested model, or of another of the same provider. */
+  find(terms: Terms, id = this.#request.model.id): Price | undefined {
+    const model = { provider: this.#request.model.provider, id }
+    const prices = this.#lists.flatMap(list => list.find(model, terms) ?? [])
+    const price = prices.find(({ source }) => source === 'override') ?? prices[0]
+    return price?.generates || this.#request.answers === 0 ? price : undefined
+  }
+
+  require(terms: Terms, id = this.#request.model.id): Price {
+    const price = this.find(terms, id)
+    if (!price) throw new UnpricedModel(`${this.#request.model.provider}/${id}`)
+    return price
+  }
+
+  /** The price of the model that answered. It is a guess where that is another model, with no price. */
+  served(terms: Terms, id: string | undefined): { price: Price; guessed: boolean } | undefined {
+    const requested = this.find(terms)
+    const served = id === undefined ? requested : this.find(terms, id)
+    // A deployment or alias with a price of its own keeps it, whatever name the provider answers under.
+    if (requested?.source === 'override' && served?.source !== 'override') return { price: requested, guessed: false }
+    if (served) return { price: served, guessed: false }
+    return requested && { price: requested, guessed: stem(id ?? '') !== stem(this.#request.model.id) }
+  }
+}
