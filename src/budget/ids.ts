@@ -1,3 +1,5 @@
+import { invalidOption } from './option-checks.ts'
+
 /** Who pays for a call, by scope: `{ user: 'u1', organization: 'acme' }`. An empty id counts as absent. */
 export type Ids = Readonly<Record<string, string | number | bigint | null | undefined>>
 
@@ -8,7 +10,7 @@ export const NO_ID = '(none)'
 
 export const MAX_ID_LENGTH = 512
 
-const MODEL_SCOPE = '@model'
+export const MODEL_SCOPE = '@model'
 
 /** A colon ends the scope in a subject, and `@` starts the ledger's own scopes. */
 export function isScope(name: unknown): name is string {
@@ -52,4 +54,11 @@ export function subjectsOf(ids: Ids): string[] {
 /** A model has running totals like any subject, which makes reports by model as quick as budgets. */
 export function modelSubject(model: string): string {
   return `${MODEL_SCOPE}:${model}`
+}
+
+/** A subject as an operator types it. Its id is taken as it stands, colons and all. */
+export function checkedSubject(text: unknown): string {
+  const { scope, id } = parseSubject(typeof text === 'string' ? text : '')
+  if (text === GLOBAL || (isScope(scope) && scope !== GLOBAL && isId(id))) return toSubject(scope, id)
+  throw invalidOption('the subject', "'global', or a scope and an id such as 'user:u1'", text)
 }

@@ -1,8 +1,10 @@
 import { type Ids, isScope, mergeIds } from '../budget/ids.ts'
-import { greatest, toUsd } from '../budget/money.ts'
 import { aFunction, anObject, checkOption, invalidOption } from '../budget/option-checks.ts'
-import type { WindowName } from '../budget/window.ts'
-import { lacksId, limitOf, resolveCheck, unread } from './checks.ts'
+import { Books } from '../ledger/books.ts'
+import { type BudgetStatus, toBudgetStatus } from '../ledger/queries/subjects.ts'
+import type { Balance } from '../ledger/store.ts'
+import { describePrice, type PriceDescription } from '../pricing/prices/describe-price.ts'
+import { lacksId, resolveCheck } from './checks.ts'
 import { contextWith, currentContext, inContext, payersFor } from './context.ts'
 import { warn } from './log.ts'
 import { loadMetrics } from './metrics.ts'
@@ -11,30 +13,17 @@ import { type Reservation, type ReserveOptions, reserve } from './reservation.ts
 
 const CLOSE_TIME_LIMIT_MS = 10_000
 
-/** Where one budget stands for one subject. Amounts are US dollars. */
-export interface BudgetStatus {
-  scope: string
-  /** The subject: `user:u1`. */
-  scopeKey: string
-  window: WindowName
-  /** Grants included. `Infinity` where there is none. */
-  limit: number
-  spent: number
-  /** Set aside for calls in flight. */
-  held: number
-  /** Neither spent nor held. */
-  remaining: number
-}
-
-/** A set of budgets over one ledger. Adapters meter model calls against it. */
-export class CostGuard {
+/** A set of budgets over one ledger. Adapters meter model calls against it, and `Books` adds the operator's methods. */
+export class CostGuard extends Books {
   /** @internal */
   readonly policy: Policy
   #closing: Promise<void> | undefined
 
   /** Throws for a bad option. The ledger is opened on first use. */
   constructor(options: CostGuardOptions) {
-    this.policy = parsePolicy(options)
+    const policy = parsePolicy(options)
+    super(policy.ledger)
+    this.policy = policy
     void loadMetrics()
   }
 
@@ -61,20 +50,12 @@ export class CostGuard {
     const budgets = payer.budgets.filter(budget => !named || !lacksId(payer, budget))
     const checks = await Promise.all(budgets.map(budget => resolveCheck(payer, budget)))
     const { balances } = await payer.ledger.read(checks)
-    return checks.map((check, index) => {
-      const standing = { ...unread(check), ...balances[index] }
-      const { spent, held } = standing
-      const limit = limitOf(standing)
-      return {
-        scope: check.budget.scope,
-        scopeKey: check.subject,
-        window: check.window.name,
-        limit: limit === undefined ? Number.POSITIVE_INFINITY : toUsd(limit),
-        spent: toUsd(spent),
-        held: toUsd(held),
-        remaining: limit === undefined ? Number.POSITIVE_INFINITY : toUsd(greatest(limit - spent - held, 0n)),
-      }
-    })
+    return checks.map((check, index) => toBudgetStatus(check, balances[index] as Balance))
+  }
+
+  /** The rates that would apply to `provider/model`, or `undefined` if it has no price. */
+  price(model: string): PriceDescription | undefined {
+    return describePrice(this.policy.prices, model)
   }
 
   /** Refuses new calls, gives those in flight and their settlements ten seconds to finish, and closes the ledger. */

@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache'
 import { CostGuardError } from '../budget/cost-guard-error.ts'
 import { messageOf } from '../budget/error-chain.ts'
 import { GLOBAL, storable } from '../budget/ids.ts'
-import { toNano, toUsd } from '../budget/money.ts'
+import { MAX_USD, toNano, toUsd } from '../budget/money.ts'
 import type { RefusalReason, Violation } from '../budget/violation.ts'
 import { rememberedLimits } from '../ledger/probes.ts'
 import { type BudgetCheck, detailOf, limitOf, type Standing } from './checks.ts'
@@ -42,7 +42,7 @@ export async function refuse(
   check?: BudgetCheck,
   checks: BudgetCheck[] = [],
 ): Promise<CostGuardError> {
-  const { reason, scope, scopeKey = GLOBAL, model = '' } = violation.detail
+  const { reason, scope, scopeKey = GLOBAL, model = '', needed } = violation.detail
   countRefusal(reason, scope)
   if (reason !== 'ledger-unavailable') {
     ;(check?.payer ?? payers[0])?.ledger.noteRefusal({
@@ -50,6 +50,7 @@ export async function refuse(
       reason,
       model: storable(model.slice(0, MAX_STORED_LENGTH / 3)),
       message: storable(violation.message.slice(0, MAX_STORED_LENGTH)),
+      needed: needed === undefined || reason === 'busy' ? undefined : toNano(Math.min(needed, MAX_USD)),
       limits: checks.some(({ subject }) => subject === scopeKey) ? rememberedLimits(checks, scopeKey) : undefined,
     })
   }

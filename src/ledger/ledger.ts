@@ -7,6 +7,7 @@ import {
   type HoldRecord,
   LEASE_MS,
   LedgerFault,
+  MAINTENANCE_TIME_LIMIT_MS,
   MAX_HOLD_MS,
   type Operation,
   type Probe,
@@ -68,6 +69,16 @@ export class Ledger {
   /** @internal */
   release(id: string): Promise<LedgerFault | undefined> {
     return this.#endHold(id, { kind: 'release', id })
+  }
+
+  /** An operator's word on what an entry cost. Unlike a settlement, it either works now or fails. @internal */
+  async correct(entry: EntryRecord): Promise<void> {
+    await this.#batcher.submit({ kind: 'settle', entry }, MAINTENANCE_TIME_LIMIT_MS)
+  }
+
+  /** The store's clock. Asking also charges any holds that have expired. @internal */
+  async now(): Promise<number> {
+    return (await this.read([])).now
   }
 
   /** A record for operators, which no caller should wait or fail for. @internal */

@@ -8,8 +8,9 @@ import { type Context, currentContext, inContext } from '../../guard/context.ts'
 import type { Ledger } from '../../ledger/ledger.ts'
 import { lastSubjectsOf } from '../../ledger/queries/last-subjects.ts'
 import { AGENT_RUN, AgentRun } from './agent-run.ts'
+import { type MastraModel, meteredModel } from './metered-step.ts'
 import { type AgentRequest, idsOf, trusted } from './request-ids.ts'
-import { StepMeter } from './step-meter.ts'
+import { earlyTripwire, StepMeter } from './step-meter.ts'
 
 // A processor sees only its own agent's steps. Sub-agents without it, titles, memory, moderation and structuring
 // are all agents too, so `Agent`'s public entry points are wrapped to give each run a context that they inherit.
@@ -23,17 +24,14 @@ export interface Joiner {
 
 export const joiners = new WeakMap<object, Joiner>()
 
-/** The position of each method's options. `resume` takes the run's id first. */
-const ENTRY_POINTS = {
-  generate: 1,
-  stream: 1,
-  network: 1,
-  generateLegacy: 1,
-  streamLegacy: 1,
-  resumeGenerate: 1,
-  resumeStream: 1,
-  resume: 2,
-}
+/** The position of each method's options. A durable agent resumes only through `resume`, which takes the run's id first. */
+const ENTRY_POINTS: [prototype: object, positions: Record<string, number>][] = [
+  [
+    Agent.prototype,
+    { generate: 1, stream: 1, network: 1, generateLegacy: 1, streamLegacy: 1, resumeGenerate: 1, resumeStream: 1 },
+  ],
+  [DurableAgent.prototype, { generate: 1, stream: 1, resume: 2 }],
+]
 
 const follower = new StepMeter()
 let isInstalled = false
@@ -41,22 +39,44 @@ let isInstalled = false
 export function installAgentEntry(): void {
   if (isInstalled) return
   isInstalled = true
-  for (const prototype of [Agent.prototype, DurableAgent.prototype].map(asObject)) {
-    for (const [name, position] of Object.entries(ENTRY_POINTS)) {
-      const original = Object.hasOwn(prototype, name) ? prototype[name] : undefined
-      if (typeof original !== 'function') continue
-      prototype[name] = async function (this: Agent, ...args: unknown[]): Promise<unknown> {
+  for (const [prototype, positions] of ENTRY_POINTS) {
+    for (const [name, position] of Object.entries(positions)) {
+      wrap(prototype, name, async (agent, args, proceed) => {
         const context = currentContext()
         // One entry point may call another.
-        if (context instanceof AgentRun && context.agent === this && !context.isClaimed)
-          return original.apply(this, args)
+        if (context instanceof AgentRun && context.agent === agent && !context.isClaimed) return proceed()
         const given = asObject(args[position])
         const resumedId = name.startsWith('resume') ? asString(name === 'resume' ? args[0] : given.runId) : undefined
-        const { run, options } = await enter(this, given, context, resumedId)
+        const { run, options } = await enter(agent, given, context, resumedId)
         if (options !== given) args[position] = options
-        return inContext(run, () => original.apply(this, args))
-      }
+        return inContext(run, proceed)
+      })
     }
+  }
+  // A title is the one side call that goes to its model with no run of its own.
+  wrap(Agent.prototype, 'generateTitleFromUserMessage', async (agent, args, proceed) => {
+    const parent = currentContext()
+    if (parent?.payers.length) {
+      const given = args[0] as Parameters<Agent['generateTitleFromUserMessage']>[0]
+      const model = await agent.getModel({ requestContext: given.requestContext, modelConfig: given.model })
+      const run = new AgentRun({ parent, runId: timeOrderedId() })
+      args[0] = { ...given, model: meteredModel(model as unknown as MastraModel, { run }) }
+    }
+    return proceed()
+  })
+}
+
+/** `proceed` calls the original method, with `args` as they then are. */
+function wrap(
+  prototype: object,
+  name: string,
+  around: (agent: Agent, args: unknown[], proceed: () => unknown) => Promise<unknown>,
+): void {
+  const methods = asObject(prototype)
+  const original = Object.hasOwn(methods, name) ? methods[name] : undefined
+  if (typeof original !== 'function') return
+  methods[name] = function (this: Agent, ...args: unknown[]): Promise<unknown> {
+    return around(this, args, () => original.apply(this, args))
   }
 }
 
@@ -115,7 +135,13 @@ async function processorsFor(
   const chosen: object[] = Array.isArray(listed) ? listed : []
   const isMetered = chosen.some(processor => joiners.has(processor) || processor === follower)
   const missing = isMetered ? [] : ownGuards.length > 0 ? ownGuards : isUnderGuard ? [follower] : []
-  return { processors: [...chosen, ...missing], added: missing.length > 0, settings }
+  const processors = [...chosen, ...missing]
+  const firstMeter = processors.findIndex(processor => processor instanceof StepMeter)
+  const isPreceded = processors
+    .slice(0, Math.max(0, firstMeter))
+    .some(processor => 'processLLMResponse' in Object(processor))
+  if (isPreceded && !processors.includes(earlyTripwire)) processors.unshift(earlyTripwire)
+  return { processors, added: processors.length > chosen.length, settings }
 }
 
 async function savedIdsOf([guard]: Joiner[], runId: string): Promise<Ids | undefined> {

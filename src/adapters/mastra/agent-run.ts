@@ -14,8 +14,8 @@ export class AgentRun implements Context {
   isClaimed = false
   /** Whether `processLLMRequest` saw the current step. If so, `processLLMResponse` will too. */
   isAnnounced = false
-  /** The refusal of the current step, until it has become a tripwire. */
-  refusal: CostGuardError | undefined
+  /** Set from the refusal of a step until that has become a tripwire. */
+  takeRefusal: (() => CostGuardError) | undefined
   /** The call's `memory` option. Mastra's message list has it only where there is a thread. */
   memory: { resource?: unknown; thread?: unknown } = {}
   readonly #runId: string

@@ -11,10 +11,10 @@ const METHODS = ['doGenerate', 'doStream'] as const
 
 export type MastraModel = SdkModel & Record<(typeof METHODS)[number], Method>
 
-/** A run, and how to tell its processor that a step was refused. */
+/** A run, and how to turn a refusal into its tripwire, if there is a way. */
 export interface Step {
   run: AgentRun
-  onRefusal(): void
+  onRefusal?(refusal: CostGuardError): void
 }
 
 const proxies = new WeakMap<AgentRun, WeakMap<object, MastraModel>>()
@@ -92,10 +92,9 @@ async function send(
   } catch (error) {
     const refusal = CostGuardError.find(error)
     if (!refusal) throw error
-    if (!run.isAnnounced) throw notRetryable(refusal)
+    if (!run.isAnnounced || !onRefusal) throw notRetryable(refusal)
     // An error would be retried, or passed to a fallback model. An empty answer goes on to `processLLMResponse`.
-    run.refusal = refusal
-    onRefusal()
+    onRefusal(refusal)
     return { stream: new ReadableStream({ start: controller => controller.close() }) }
   }
 }

@@ -1,6 +1,7 @@
+import { isDeepStrictEqual } from 'node:util'
 import type { Mastra } from '@mastra/core/mastra'
 import { RequestContext } from '@mastra/core/request-context'
-import { asObject, type Json } from '../../budget/json.ts'
+import { asObject, type Json, parseJson } from '../../budget/json.ts'
 
 // Mastra's server lets a client set `memory.resource` and most of the request context. The application may
 // need those values, so they stay, but marked: who pays, and how much, is decided without them.
@@ -11,7 +12,7 @@ const RESOURCE_MARK = `${MARK}memory.resource`
 
 /** The part of Hono's context that is used here. */
 interface ServerContext {
-  req: { path: string; method: string; header(name: string): string | undefined; json(): Promise<unknown> }
+  req: { path: string; raw: Request }
   get(key: 'requestContext'): RequestContext | undefined
 }
 
@@ -25,38 +26,54 @@ export function protectServer(mastra: Mastra): void {
     const requestContext = server.get('requestContext')
     if (requestContext) {
       const isBuiltIn = server.req.path.startsWith(`${mastra.getServer()?.apiPrefix ?? '/api'}/`)
-      markClientKeys(requestContext, await jsonBody(server), isBuiltIn)
+      markClientKeys(requestContext, await bodyOf(server.req.raw, isBuiltIn), isBuiltIn)
     }
     await next()
   }
   mastra.setServerMiddleware([{ path: '*', handler }, ...mastra.getServerMiddleware()])
 }
 
-/** The server keeps the parsed body, so a change to it reaches the route. */
-async function jsonBody({ req }: ServerContext): Promise<Json> {
-  const isJson = req.method !== 'GET' && /json/i.test(req.header('content-type') ?? '')
-  return isJson ? asObject(await req.json().catch(() => undefined)) : {}
+/** Mastra's own routes also take a form whose fields are JSON. */
+async function bodyOf(request: Request, isBuiltIn: boolean): Promise<Json> {
+  const type = request.headers.get('content-type') ?? ''
+  try {
+    if (!isBuiltIn || !type.includes('multipart/form-data'))
+      return /json/i.test(type) ? asObject(await request.clone().json()) : {}
+    const fields = [...(await request.clone().formData())]
+    return Object.fromEntries(
+      fields.map(([name, value]) => [name, typeof value === 'string' ? parseJson(value) : undefined]),
+    )
+  } catch {
+    return {}
+  }
 }
 
 function markClientKeys(context: RequestContext, body: Json, isBuiltIn: boolean): void {
-  for (const key of [...context.keys()]) {
-    if (key.startsWith(MARK)) context.delete(key)
-  }
-  // A route copies in whatever the context still lacks, which would then pass for the server's own.
-  const claimed = asObject(body.requestContext)
-  for (const key of Object.keys(claimed)) if (context.get(key) === undefined) delete claimed[key]
+  const [get, set] = [context.get.bind(context), context.set.bind(context)]
+  const keys = [...context.keys()]
+  for (const key of keys.filter(key => key.startsWith(MARK))) context.delete(key)
+  for (const key of keys.filter(key => !key.startsWith(MARK) && !key.startsWith('mastra__'))) set(MARK + key, true)
+  if (isBuiltIn || asObject(body.memory).resource || body.resourceId) set(RESOURCE_MARK, true)
 
-  for (const key of [...context.keys()]) {
-    if (!key.startsWith('mastra__')) context.set(MARK + key, true)
-  }
-  if (isBuiltIn || asObject(body.memory).resource || body.resourceId) context.set(RESOURCE_MARK, true)
-
-  const set = context.set.bind(context)
-  context.set = (key: string, value: unknown): void => {
-    set(key, value)
-    // False, not deleted: a resumed run gets back whatever keys its context lacks.
-    if (context.has(MARK + key)) set(MARK + key, false)
-  }
+  // Later on, a route copies in more of the body's values, each after finding that the context lacks it.
+  const claims = [body, asObject(body.streamOptions), asObject(asObject(body.ifIdle).streamOptions)].map(part =>
+    asObject(part.requestContext),
+  )
+  let lastAskedFor: string | undefined
+  Object.assign(context, {
+    get(key: string): unknown {
+      lastAskedFor = key
+      return get(key)
+    },
+    set(key: string, value: unknown): void {
+      if (key.startsWith(MARK) && claims.some(claim => key in claim)) return
+      const isCopied =
+        lastAskedFor === key && claims.some(claim => key in claim && isDeepStrictEqual(claim[key], value))
+      // False, not deleted: a resumed run gets back whatever keys its context lacks.
+      if (isCopied || context.has(MARK + key)) set(MARK + key, isCopied)
+      set(key, value)
+    },
+  })
 }
 
 export function clientChoseResource(context: RequestContext): boolean {

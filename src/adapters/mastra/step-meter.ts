@@ -57,20 +57,27 @@ export class StepMeter {
   #stepOf(run: AgentRun): Step {
     return {
       run,
-      onRefusal: () => {
+      onRefusal: refusal => {
         this.#refusedRuns.add(run)
-        this.processLLMResponse = args => this.#tripIfRefused(args)
+        this.processLLMResponse = tripIfRefused
+        run.takeRefusal = () => {
+          run.takeRefusal = undefined
+          this.#refusedRuns.delete(run)
+          if (this.#refusedRuns.size === 0) delete this.processLLMResponse
+          return refusal
+        }
       },
     }
   }
-
-  #tripIfRefused({ state, abort }: ProcessLLMResponseArgs<Metadata>): void {
-    const run = state.run as AgentRun
-    if (!this.#refusedRuns.delete(run)) return
-    if (this.#refusedRuns.size === 0) delete this.processLLMResponse
-    trip(abort, run.refusal as CostGuardError)
-  }
 }
+
+function tripIfRefused({ state, abort }: ProcessLLMResponseArgs<Metadata>): void {
+  const refusal = state.run instanceof AgentRun ? state.run.takeRefusal?.() : undefined
+  if (refusal) trip(abort, refusal)
+}
+
+/** Goes before a processor that would otherwise see a refused step's empty answer first, and might cache it. */
+export const earlyTripwire = { id: PROCESSOR_ID, processLLMResponse: tripIfRefused }
 
 /** Processors with one id share their state, so all the guards on an agent find the same run. */
 function runOf({ state, agent, runId, messages }: ProcessInputStepArgs<Metadata>): AgentRun {

@@ -1,5 +1,6 @@
 import type { Nano } from '../../budget/money.ts'
 import type { Ledger } from '../ledger.ts'
+import { type Integer, WITH_LATEST } from './sql.ts'
 
 /** One subject's dearest models. It reads each of the subject's entries since then. */
 export async function spendByModel(
@@ -8,11 +9,11 @@ export async function spendByModel(
   since: number,
   limit: number,
 ): Promise<{ model: string; cost: Nano }[]> {
-  const rows = await ledger.query<{ model: string; cost: string | bigint }>(
+  const rows = await ledger.query<{ model: string; cost: Integer }>(
     `SELECT entry.model, sum(latest.cost) AS cost
      FROM cost_guard.totals total
      JOIN cost_guard.entries entry ON entry.seq = total.seq
-     JOIN cost_guard.entries latest ON latest.seq = (SELECT max(seq) FROM cost_guard.entries WHERE id = entry.id)
+     JOIN ${WITH_LATEST}
      WHERE total.subject = $1 AND total.at >= $2
      GROUP BY entry.model ORDER BY 2 DESC LIMIT $3`,
     [subject, since, limit],

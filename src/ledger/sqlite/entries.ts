@@ -1,4 +1,4 @@
-import { modelSubject } from '../../budget/ids.ts'
+import { GLOBAL, modelSubject } from '../../budget/ids.ts'
 import type { Nano } from '../../budget/money.ts'
 import type { Basis, EntryRecord } from '../store.ts'
 import type { Connection } from './connection.ts'
@@ -62,10 +62,15 @@ export function correctEntry(
   }
 }
 
+/** Pruning may empty the table, but leaves the last global total, so that no `seq` is ever used twice. */
+const INSERT_ENTRY = `INSERT INTO entries (seq, id, corrects, at, cost, held, basis, model, input_tokens, output_tokens, subjects)
+     VALUES (1 + max(coalesce((SELECT max(seq) FROM entries), 0),
+                     coalesce((SELECT seq FROM totals WHERE subject = '${GLOBAL}' ORDER BY at DESC, seq DESC LIMIT 1), 0)),
+             ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
+
 function insertEntry(db: Connection, entry: EntryRecord, at: number, corrects: bigint | null): bigint {
   return db.run(
-    `INSERT INTO entries (id, corrects, at, cost, held, basis, model, input_tokens, output_tokens, subjects)
-     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+    INSERT_ENTRY,
     entry.id,
     corrects,
     at,

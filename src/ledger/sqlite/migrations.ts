@@ -63,11 +63,12 @@ export const MIGRATIONS = [
     at INTEGER NOT NULL,
     times INTEGER NOT NULL,
     message TEXT NOT NULL,
+    needed INTEGER,
     limits TEXT,
     PRIMARY KEY (subject, reason, model)
   ) STRICT;
   CREATE INDEX refusals_by_time ON refusals (at);
 
-  CREATE TABLE prunes (at INTEGER NOT NULL, entries_before INTEGER NOT NULL, totals_before INTEGER NOT NULL) STRICT;
+  CREATE TABLE prunes (at INTEGER NOT NULL, through_seq INTEGER NOT NULL, totals_before INTEGER NOT NULL) STRICT;
   `,
 ]

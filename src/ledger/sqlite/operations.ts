@@ -137,15 +137,17 @@ function release(db: Connection, id: string, now: number): void {
   if (booked?.basis === 'expired') correctEntry(db, booked, { id, cost: 0n, basis: 'exact' }, now)
 }
 
-function refuse(db: Connection, { subject, reason, model, message, limits }: RefusalRecord, now: number): void {
+function refuse(db: Connection, { subject, reason, model, message, needed, limits }: RefusalRecord, now: number): void {
   db.run(
-    `INSERT INTO refusals (subject, reason, model, at, times, message, limits) VALUES (?, ?, ?, ?, 1, ?, ?)
-     ON CONFLICT DO UPDATE SET at = excluded.at, times = times + 1, message = excluded.message, limits = excluded.limits`,
+    `INSERT INTO refusals (subject, reason, model, at, times, message, needed, limits) VALUES (?, ?, ?, ?, 1, ?, ?, ?)
+     ON CONFLICT DO UPDATE
+     SET at = excluded.at, times = times + 1, message = excluded.message, needed = excluded.needed, limits = excluded.limits`,
     subject,
     reason,
     model,
     now,
     message,
+    needed ?? null,
     limits ?? null,
   )
   db.run(

@@ -12,10 +12,14 @@ export interface InputSize {
   allowances: Allowance[]
 }
 
-/** What a provider may add to a prompt: instructions for tools, or a system prompt of its own. */
-const PREAMBLE_TOKENS = 1024
-/** Where there are no tools, these makers add only markers. */
-const PLAIN_MAKERS = ['openai', 'anthropic', 'google']
+/** What a provider may add to a prompt: markers, instructions for tools, or a system prompt of its own. */
+const PREAMBLE_TOKENS: Record<string, { plain: number; withTools: number }> = {
+  openai: { plain: 128, withTools: 512 },
+  anthropic: { plain: 128, withTools: 1024 },
+  google: { plain: 128, withTools: 1024 },
+}
+const UNKNOWN_PREAMBLE_TOKENS = 1024
+/** What it may add between a known prefix and the rest. */
 const MARKER_TOKENS = 32
 /** Counting more than any context window holds tells nothing. */
 const MAX_COUNTED_TOKENS = 2_200_000
@@ -58,7 +62,7 @@ function textsOf(segments: Segment[]): string[] {
 }
 
 function preambleOf({ model, prompt }: ModelRequest): number {
-  return !prompt.hasTools && PLAIN_MAKERS.includes(makerOf(model.id) ?? '') ? MARKER_TOKENS * 4 : PREAMBLE_TOKENS
+  return PREAMBLE_TOKENS[makerOf(model.id) ?? '']?.[prompt.hasTools ? 'withTools' : 'plain'] ?? UNKNOWN_PREAMBLE_TOKENS
 }
 
 function sizeOf({ model }: ModelRequest, segments: Segment[], textTokens: number): InputSize {

@@ -1,0 +1,75 @@
+import { costGuardFetch } from '../../src/adapters/fetch/index.ts'
+import { findRoute, modelIdOf } from '../../src/adapters/fetch/routes.ts'
+import { CostGuardError } from '../../src/index.ts'
+import { tightInput } from '../../src/pricing/input/input-size.ts'
+import {
+  bodyOf,
+  type Findings,
+  label,
+  type Recording,
+  recordedFetch,
+  roomyGuard,
+  tokenDifference,
+} from './recordings.ts'
+
+export async function replayThroughFetch(recordings: Recording[]): Promise<Findings> {
+  const guard = roomyGuard()
+  const counts = { exact: 0, estimated: 0, refused: 0, rejected: 0 }
+  const ratios: number[] = []
+  const notes: string[] = []
+  const faults: string[] = []
+
+  for (const recording of recordings) {
+    const fault = (problem: string | undefined | false): unknown =>
+      problem && faults.push(`${label(recording)}: ${problem}`)
+    fault(await tightBoundProblem(recording))
+    const fetch = costGuardFetch(guard, { fetch: recordedFetch(recording) })
+    const response = await guard.run({ line: recording.line }, () =>
+      fetch(recording.url, { method: 'POST', body: JSON.stringify(recording.request) }),
+    )
+    const body = Buffer.from(await response.arrayBuffer())
+    const [entry] = await guard.calls({ subject: `line:${recording.line}` })
+
+    const refusal = response.status === 402 ? CostGuardError.find(JSON.parse(body.toString())) : undefined
+    if (refusal) {
+      counts.refused++
+      notes.push(`${label(recording)}: refused as ${refusal.reason}`)
+      fault(refusal.reason !== 'unpriced' && refusal.message)
+      continue
+    }
+    fault((response.status !== recording.status || !body.equals(bodyOf(recording))) && 'the response changed')
+    if (!response.ok) {
+      counts.rejected++
+      fault(entry && 'an error was charged')
+    } else if (!entry) fault('nothing was booked')
+    else {
+      counts[entry.estimated ? 'estimated' : 'exact']++
+      if (entry.estimated)
+        notes.push(
+          `${label(recording)}: estimated, as ${recording.totals ? 'a fee is not reported' : 'it has no usage'}`,
+        )
+      if (entry.cost > 0) ratios.push(entry.held / entry.cost)
+      fault(entry.cost > entry.held && `cost $${entry.cost}, more than its hold of $${entry.held}`)
+      fault(recording.totals !== null && tokenDifference(recording, entry))
+    }
+  }
+  if ((await guard.status())[0]?.held !== 0) faults.push('A hold was left open.')
+  await guard.close()
+
+  const median = ratios.sort((a, b) => a - b)[Math.floor(ratios.length / 2)]
+  const summary =
+    `${counts.exact} booked exactly, ${counts.estimated} estimated, ${counts.refused} refused, ` +
+    `${counts.rejected} errors at no cost. Median hold over charge: ${median?.toFixed(1)}`
+  return { summary, notes, faults }
+}
+
+/** A roomy budget never asks for the tight bound, so that is checked on its own. */
+async function tightBoundProblem({ url, request: body, totals }: Recording): Promise<string | undefined> {
+  const model = { provider: 'recorded', id: modelIdOf(new URL(url), body) ?? '' }
+  const request = findRoute(new URL(url))?.format?.describe(body, { model })
+  if (!request || !totals || request.allowances.length > 0) return undefined
+  const { tokens, allowances } = await tightInput(request)
+  return allowances.length === 0 && tokens < totals.inputTokens
+    ? `billed ${totals.inputTokens} in, above the tight bound of ${tokens}`
+    : undefined
+}

@@ -1,0 +1,69 @@
+import { aCount, aFunction, checkOptions } from '../budget/option-checks.ts'
+import type { Ledger } from './ledger.ts'
+import { type CallsOptions, correctCall, type Entry, listCalls } from './queries/calls.ts'
+import type { OnProgress } from './queries/chunks.ts'
+import { addGrant, type Grant, type GrantOptions, listGrants } from './queries/grants.ts'
+import { type Pruned, type PruneOptions, prune } from './queries/prune.ts'
+import { listRefusals, type Refusal } from './queries/refusals.ts'
+import { type ReportOptions, type ReportRow, report } from './queries/report.ts'
+import { listSubjects, type SubjectStatus } from './queries/subjects.ts'
+import { type Verification, verify } from './queries/verify.ts'
+
+const DEFAULT_ROWS = 50
+
+/** What an operator can ask of a ledger and do to it. It needs no budgets: the ledger remembers the limits. */
+export class Books {
+  readonly #ledger: Ledger
+
+  constructor(ledger: Ledger) {
+    this.#ledger = ledger
+  }
+
+  /** Where one subject (`'user:u1'`), a scope (`'user'`) or all of them stand: blocked first, then nearest their limits. */
+  async subjects(name?: string, options: { limit?: number } = {}): Promise<SubjectStatus[]> {
+    checkOptions(options, { limit: aCount })
+    return listSubjects(this.#ledger, name, options.limit ?? DEFAULT_ROWS)
+  }
+
+  /** Spend by scope, model or day, dearest first. */
+  report(options: ReportOptions): Promise<ReportRow[]> {
+    return report(this.#ledger, options)
+  }
+
+  /** Single entries, newest first. */
+  calls(options: CallsOptions = {}): Promise<Entry[]> {
+    return listCalls(this.#ledger, options)
+  }
+
+  /** Recent refusals, newest first. */
+  async refusals(options: { limit?: number } = {}): Promise<Refusal[]> {
+    checkOptions(options, { limit: aCount })
+    return listRefusals(this.#ledger, options.limit ?? DEFAULT_ROWS)
+  }
+
+  /** Raises a subject's limits by this many US dollars, at once and for every process. */
+  grant(subject: string, usd: number, options: GrantOptions = {}): Promise<Grant> {
+    return addGrant(this.#ledger, subject, usd, options)
+  }
+
+  /** The record of grants, newest first. */
+  grants(subject?: string): Promise<Grant[]> {
+    return listGrants(this.#ledger, subject)
+  }
+
+  /** Replaces an entry's cost, as of the entry's own date. The first figure stays on record. */
+  correct(entryId: string, usd: number): Promise<Entry> {
+    return correctCall(this.#ledger, entryId, usd)
+  }
+
+  /** Recomputes the running totals from the entries. It can run beside traffic. */
+  async verify(options: { onProgress?: OnProgress } = {}): Promise<Verification> {
+    checkOptions(options, { onProgress: aFunction })
+    return verify(this.#ledger, options.onProgress)
+  }
+
+  /** Drops old entries without changing any budget. It can run beside traffic. */
+  prune(options: PruneOptions): Promise<Pruned> {
+    return prune(this.#ledger, options)
+  }
+}

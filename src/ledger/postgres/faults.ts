@@ -1,0 +1,45 @@
+import { errorChain } from '../../budget/error-chain.ts'
+import { asObject, asString } from '../../budget/json.ts'
+import { LedgerFault, newerFormat } from '../store.ts'
+import { NEWER_FORMAT, OLDER_FORMAT } from './functions.ts'
+import { FORMAT } from './migrations.ts'
+
+/** Lost connections, deadlocks, too many connections, locks, shutdowns, and a primary that has become a standby. */
+const PASSING = /^(08|40|53300|55P03|57|25006)/
+/** Bad data, broken constraints, and values past a limit. */
+const BAD_OPERATION = /^(22|23|54)/
+/** No schema, function or table. */
+const NOT_MIGRATED = ['3F000', '42883', '42P01', OLDER_FORMAT]
+const NOT_PERMITTED = '42501'
+
+function sqlState(error: unknown): string | undefined {
+  const { code, severity } = asObject(error)
+  return severity ? asString(code) : undefined
+}
+
+export function needsMigration(error: unknown): boolean {
+  return NOT_MIGRATED.includes(sqlState(error) ?? '')
+}
+
+/** Only the message is kept: the error for a malformed URL carries the URL, password and all. */
+export function toFault(error: unknown): LedgerFault {
+  if (error instanceof LedgerFault) return error
+  const state = sqlState(error)
+  if (state === NEWER_FORMAT)
+    return newerFormat('the Postgres schema cost_guard', Number(asObject(error).detail), FORMAT)
+  if (error instanceof URIError || asObject(error).code === 'ERR_INVALID_URL') {
+    return new LedgerFault(
+      'lasting',
+      'the postgres:// URL is malformed. Percent-encode any special characters in its password',
+    )
+  }
+
+  const message = errorChain(error).find(link => link.message)?.message ?? 'no reason given'
+  if (!state) return new LedgerFault('passing', `Postgres cannot be reached: ${message}`)
+  const advice =
+    state === NOT_PERMITTED ? '. Grant the role its rights, or migrate by hand with `cost-guard schema`' : ''
+  return new LedgerFault(
+    PASSING.test(state) ? 'passing' : BAD_OPERATION.test(state) ? 'operation' : 'lasting',
+    `Postgres says: ${message}${advice}`,
+  )
+}

@@ -1,0 +1,184 @@
+import { modelSubject } from '../../budget/ids.ts'
+import { LEASE_MS, MAX_HOLD_MS, MAX_REFUSAL_ROWS } from '../store.ts'
+
+/**
+ * Every entry moves the `global` total, so writers would queue on that subject whatever else they locked.
+ * One lock for the whole ledger costs no more, and cannot deadlock.
+ */
+export const LOCK_KEY = 0x43477264
+
+// SQLSTATEs of our own.
+export const NEWER_FORMAT = 'CG001'
+export const OLDER_FORMAT = 'CG002'
+
+/** The operations of `Store`, as `sqlite/operations.ts` has them in TypeScript. A change here needs a new format. */
+export const FUNCTIONS = `
+CREATE FUNCTION cost_guard.now_ms() RETURNS bigint LANGUAGE sql
+AS $$ SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint $$;
+
+CREATE FUNCTION cost_guard.book_entry(entry jsonb, booked_at bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  WITH booked AS (
+    INSERT INTO cost_guard.entries (id, at, cost, held, basis, model, input_tokens, output_tokens, subjects)
+    VALUES (entry->>'id', booked_at, (entry->>'cost')::bigint, (entry->>'held')::bigint, entry->>'basis', entry->>'model',
+            (entry->>'inputTokens')::bigint, (entry->>'outputTokens')::bigint, entry->>'subjects')
+    RETURNING seq, cost
+  )
+  INSERT INTO cost_guard.totals (subject, at, seq, cost, calls)
+  SELECT named.subject, greatest(booked_at, last.at), booked.seq, coalesce(last.cost, 0) + booked.cost, coalesce(last.calls, 0) + 1
+  FROM booked, jsonb_array_elements_text((entry->'subjects') || to_jsonb('${modelSubject('')}' || (entry->>'model'))) named (subject)
+  LEFT JOIN LATERAL (
+    SELECT at, cost, calls FROM cost_guard.totals WHERE subject = named.subject ORDER BY at DESC, seq DESC LIMIT 1
+  ) last ON true;
+END $$;
+
+-- Corrects the entry with this id if the new basis is better. Says whether there is such an entry.
+CREATE FUNCTION cost_guard.correct_entry(entry jsonb, now bigint, only_if_expired boolean) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+  latest cost_guard.entries;
+  original cost_guard.entries;
+  new_cost bigint;
+  new_basis text;
+BEGIN
+  FOR latest IN SELECT * FROM cost_guard.entries WHERE id = entry->>'id' ORDER BY seq + 0 LOOP
+    IF original.seq IS NULL THEN original := latest; END IF;
+  END LOOP;
+  IF NOT FOUND THEN RETURN false; END IF;
+
+  new_cost := (entry->>'cost')::bigint;
+  new_basis := entry->>'basis';
+  IF (CASE WHEN new_basis = 'manual' THEN latest.basis <> 'manual' OR latest.cost <> new_cost
+           ELSE latest.basis = 'expired' OR (latest.basis = 'estimated' AND new_basis = 'exact' AND NOT only_if_expired) END) THEN
+    INSERT INTO cost_guard.entries (id, corrects, at, cost, held, basis, model, input_tokens, output_tokens, subjects)
+    VALUES (original.id, original.seq, now, new_cost, original.held, new_basis, original.model,
+            (entry->>'inputTokens')::bigint, (entry->>'outputTokens')::bigint, original.subjects);
+    UPDATE cost_guard.totals SET cost = cost + new_cost - latest.cost
+    WHERE subject = ANY (ARRAY(SELECT jsonb_array_elements_text(original.subjects::jsonb)) || ('${modelSubject('')}' || original.model))
+      AND at >= original.at AND seq >= original.seq;
+  END IF;
+  RETURN true;
+END $$;
+
+-- Says whether the hold was open.
+CREATE FUNCTION cost_guard.drop_hold(hold_id text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+  freed bigint;
+  named text[];
+BEGIN
+  DELETE FROM cost_guard.holds WHERE id = hold_id
+  RETURNING amount, ARRAY(SELECT jsonb_array_elements_text(subjects::jsonb)) INTO freed, named;
+  IF NOT FOUND THEN RETURN false; END IF;
+  DELETE FROM cost_guard.held WHERE subject = ANY (named) AND amount = freed;
+  UPDATE cost_guard.held SET amount = amount - freed WHERE subject = ANY (named);
+  RETURN true;
+END $$;
+
+-- Reads the probes and, given a hold, places it if it fits.
+CREATE FUNCTION cost_guard.probe_and_hold(probes jsonb, hold jsonb, now bigint) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+  wanted bigint := (hold->>'amount')::bigint;
+  placed boolean := hold IS NOT NULL;
+  balances text[] := '{}';
+  reading record;
+  changed jsonb := '[]';
+BEGIN
+  FOR reading IN
+    SELECT probe, (probe->>'limit')::bigint AS "limit",
+      coalesce((SELECT cost FROM cost_guard.totals WHERE subject = probe->>'subject' ORDER BY at DESC, seq DESC LIMIT 1), 0)
+        - coalesce((SELECT cost FROM cost_guard.totals WHERE subject = probe->>'subject'
+                      AND at < coalesce(now - (probe->>'spanMs')::bigint + 1, (probe->>'since')::bigint)
+                    ORDER BY at DESC, seq DESC LIMIT 1), 0) AS spent,
+      coalesce((SELECT amount FROM cost_guard.held WHERE subject = probe->>'subject'), 0) AS held,
+      (SELECT coalesce(sum(amount), 0)::bigint FROM cost_guard.grants WHERE subject = probe->>'subject' AND expires_at > now) AS granted,
+      (SELECT limits FROM cost_guard.limits WHERE subject = probe->>'subject') AS limits
+    FROM jsonb_array_elements(probes) probe
+  LOOP
+    balances := balances || format('{"spent":"%s","held":"%s","granted":"%s"}', reading.spent, reading.held, reading.granted);
+    IF wanted > 0 AND reading.spent + reading.held + wanted > reading.limit + reading.granted THEN placed := false; END IF;
+    IF hold IS NOT NULL AND reading.limits IS DISTINCT FROM reading.probe->>'limits' THEN
+      changed := changed || (reading.probe || jsonb_build_object('isKnown', reading.limits IS NOT NULL));
+    END IF;
+  END LOOP;
+
+  -- Refused calls add no rows, however many new ids they bring.
+  FOR index IN 0 .. jsonb_array_length(changed) - 1 LOOP
+    CONTINUE WHEN NOT (placed OR (changed->index->>'isKnown')::boolean);
+    INSERT INTO cost_guard.limits VALUES (changed->index->>'subject', changed->index->>'limits')
+    ON CONFLICT (subject) DO UPDATE SET limits = excluded.limits;
+    INSERT INTO cost_guard.windows VALUES (changed->index->>'window') ON CONFLICT DO NOTHING;
+  END LOOP;
+
+  IF placed THEN
+    INSERT INTO cost_guard.holds VALUES (hold->>'id', wanted, hold->>'model', hold->>'subjects', now, now + ${LEASE_MS});
+    INSERT INTO cost_guard.held AS held SELECT jsonb_array_elements_text(hold->'subjects'), wanted WHERE wanted > 0
+    ON CONFLICT (subject) DO UPDATE SET amount = held.amount + wanted;
+  END IF;
+  RETURN format('{"now":%s,"placed":%s,"balances":[%s]}', now, placed::text, array_to_string(balances, ','));
+END $$;
+
+CREATE FUNCTION cost_guard.refuse(refusal jsonb, now bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO cost_guard.refusals AS known
+  VALUES (refusal->>'subject', refusal->>'reason', refusal->>'model', now, 1, refusal->>'message',
+          (refusal->>'needed')::bigint, refusal->>'limits')
+  ON CONFLICT (subject, reason, model)
+  DO UPDATE SET at = now, times = known.times + 1, message = excluded.message, needed = excluded.needed, limits = excluded.limits;
+  DELETE FROM cost_guard.refusals
+  WHERE ctid = ANY (ARRAY(SELECT ctid FROM cost_guard.refusals ORDER BY at DESC OFFSET ${MAX_REFUSAL_ROWS}));
+END $$;
+
+-- The settings keep every statement on its index, also in tables that were empty when it was planned.
+CREATE FUNCTION cost_guard.apply(known_format integer, encoded text) RETURNS text LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+  operations jsonb := convert_from(decode(encoded, 'base64'), 'UTF8');
+  operation jsonb;
+  found_format integer;
+  now bigint;
+  expired cost_guard.holds;
+  timely boolean;
+  replies text[] := '{}';
+BEGIN
+  PERFORM pg_advisory_xact_lock(${LOCK_KEY});
+  SELECT max(format), cost_guard.now_ms() INTO found_format, now FROM cost_guard.migrations;
+  IF found_format <> known_format THEN
+    RAISE 'the ledger has another format' USING DETAIL = found_format,
+      ERRCODE = CASE WHEN found_format > known_format THEN '${NEWER_FORMAT}' ELSE '${OLDER_FORMAT}' END;
+  END IF;
+
+  FOR expired IN SELECT * FROM cost_guard.holds WHERE expires_at <= now ORDER BY expires_at, id LOOP
+    PERFORM cost_guard.drop_hold(expired.id);
+    PERFORM cost_guard.book_entry(
+      jsonb_build_object('id', expired.id, 'cost', expired.amount, 'held', expired.amount, 'basis', 'expired',
+                         'model', expired.model, 'subjects', expired.subjects::jsonb),
+      expired.expires_at);
+  END LOOP;
+
+  FOR index IN 0 .. jsonb_array_length(operations) - 1 LOOP
+    operation := operations->index;
+    CASE operation->>'kind'
+    WHEN 'hold', 'read' THEN
+      timely := now >= (operation->>'from')::bigint AND now < (operation->>'until')::bigint;
+      IF timely THEN PERFORM cost_guard.drop_hold(operation->'hold'->>'id'); END IF;
+      replies := replies || cost_guard.probe_and_hold(operation->'probes', CASE WHEN timely THEN operation->'hold' END, now);
+      CONTINUE;
+    WHEN 'settle' THEN
+      PERFORM cost_guard.drop_hold(operation->'entry'->>'id');
+      IF NOT cost_guard.correct_entry(operation->'entry', now, false) THEN
+        PERFORM cost_guard.book_entry(operation->'entry', now);
+      END IF;
+    WHEN 'release' THEN
+      IF NOT cost_guard.drop_hold(operation->>'id') THEN
+        PERFORM cost_guard.correct_entry(jsonb_build_object('id', operation->'id', 'cost', 0, 'basis', 'exact'), now, true);
+      END IF;
+    WHEN 'renew' THEN
+      UPDATE cost_guard.holds SET expires_at = least(now + ${LEASE_MS}, placed_at + ${MAX_HOLD_MS})
+      WHERE id = ANY (ARRAY(SELECT jsonb_array_elements_text(operation->'ids')));
+    WHEN 'refuse' THEN
+      PERFORM cost_guard.refuse(operation->'refusal', now);
+    END CASE;
+    replies := replies || format('{"now":%s,"placed":false,"balances":[]}', now);
+  END LOOP;
+  RETURN '[' || array_to_string(replies, ',') || ']';
+END $$;
+`

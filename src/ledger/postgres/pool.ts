@@ -1,0 +1,82 @@
+import { LedgerFault, TIME_LIMIT_MS } from '../store.ts'
+
+/** The part of a `pg` client that the ledger uses. */
+export interface PgClient {
+  query(text: string, values?: unknown[]): Promise<unknown>
+  release(destroy?: boolean): void
+  on(event: 'error', listener: () => void): unknown
+  off(event: 'error', listener: () => void): unknown
+}
+
+/** The part of a `pg.Pool` that the ledger uses. */
+export interface PgPool {
+  connect(): Promise<PgClient>
+}
+
+/** A pool, and how the ledger lets go of it. */
+export interface PoolSource {
+  open(): Promise<PgPool>
+  close(): Promise<void>
+}
+
+/** The application's pool stays the application's to end. */
+export function borrowedPool(pool: PgPool): PoolSource {
+  return { open: async () => pool, close: async () => {} }
+}
+
+export function poolForUrl(url: string): PoolSource {
+  let pool: ReturnType<typeof createPool> | undefined
+  return {
+    open() {
+      pool ??= createPool(url)
+      return pool
+    },
+    async close() {
+      const opened = await pool?.catch(() => undefined)
+      pool = undefined
+      // Not awaited: a connection that hangs would never let it finish.
+      opened?.end().catch(() => {})
+    },
+  }
+}
+
+async function createPool(connectionString: string): Promise<PgPool & { end(): Promise<void> }> {
+  const { default: pg } = await import('pg').catch(() => {
+    throw new LedgerFault('lasting', 'a postgres:// ledger needs the pg package. Run `npm install pg`')
+  })
+  const pool = new pg.Pool({
+    connectionString,
+    // One batch is in flight at a time. The others are for operators' queries.
+    max: 3,
+    allowExitOnIdle: true,
+    connectionTimeoutMillis: TIME_LIMIT_MS,
+    fallback_application_name: 'cost-guard',
+  })
+  // The pool drops an idle connection that fails. Unheard, the error would end the process.
+  return pool.on('error', () => {})
+}
+
+/** Lends a connection to `work`, and destroys it on any failure: after a hang, it may never answer again. */
+export async function withClient<T>(
+  pool: PgPool,
+  timeLimitMs: number,
+  work: (client: PgClient) => Promise<T>,
+): Promise<T> {
+  const { promise: tooLate, reject } = Promise.withResolvers<never>()
+  const timer = setTimeout(() => reject(new LedgerFault('passing', 'Postgres does not answer')), timeLimitMs)
+  const ignore = (): void => {}
+  const connecting = pool.connect()
+  try {
+    const client = await Promise.race([connecting, tooLate])
+    client.on('error', ignore)
+    const result = await Promise.race([work(client), tooLate])
+    client.off('error', ignore)
+    client.release()
+    return result
+  } catch (error) {
+    connecting.then(client => client.release(true)).catch(ignore)
+    throw error
+  } finally {
+    clearTimeout(timer)
+  }
+}

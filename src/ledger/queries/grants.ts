@@ -1,0 +1,91 @@
+import { checkedSubject } from '../../budget/ids.ts'
+import { type Moment, parseMoment } from '../../budget/moment.ts'
+import { isUsd, MAX_USD, toNano } from '../../budget/money.ts'
+import { checkOption, checkOptions } from '../../budget/option-checks.ts'
+import { timeOrderedId } from '../../budget/time-ordered-id.ts'
+import { aTimeZone, calendarPeriod, durationMs } from '../../budget/window.ts'
+import type { Ledger } from '../ledger.ts'
+import { aMoment } from './period.ts'
+import { dateOf, FOREVER, type Integer, usdOf } from './sql.ts'
+import { listSubjects } from './subjects.ts'
+
+export interface GrantOptions {
+  /** A bare date includes that day. @default one window of the subject's tightest budget */
+  until?: Moment
+  /** @default 'UTC' */
+  timeZone?: string
+}
+
+/** A rise in all of a subject's limits. */
+export interface Grant {
+  id: string
+  subject: string
+  /** US dollars. */
+  amount: number
+  at: Date
+  /** Null for a grant that never ends. */
+  until: Date | null
+}
+
+interface Row extends Record<'amount' | 'at' | 'expires_at', Integer> {
+  id: string
+  subject: string
+}
+
+export async function addGrant(ledger: Ledger, name: string, usd: number, options: GrantOptions): Promise<Grant> {
+  const subject = checkedSubject(name)
+  checkOption('the amount', usd, [
+    value => isUsd(value) && value > 0,
+    `a number of US dollars above 0, up to ${MAX_USD}`,
+  ])
+  checkOptions(options, { until: aMoment, timeZone: aTimeZone })
+  const now = await ledger.now()
+  const { until, timeZone } = options
+  const end =
+    until === undefined
+      ? await oneWindowOn(ledger, subject, now)
+      : parseMoment(until, { name: 'until', now, timeZone, direction: 'future', endsDay: true })
+  if (end <= now)
+    throw new RangeError(`Cost guard: until must be in the future, but is ${new Date(end).toISOString()}.`)
+
+  const row = { id: timeOrderedId(), subject, amount: toNano(usd), at: now, expires_at: end }
+  // A repeat after a lost reply must not grant twice.
+  await ledger.query(
+    'INSERT INTO cost_guard.grants (id, subject, amount, at, expires_at) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING',
+    Object.values(row),
+  )
+  return toGrant(row)
+}
+
+async function oneWindowOn(ledger: Ledger, subject: string, now: number): Promise<number> {
+  const limited = (await listSubjects(ledger, subject, FOREVER)).filter(({ limit }) => Number.isFinite(limit))
+  const tightest = limited.find(({ strategy }) => strategy === 'block') ?? limited[0]
+  if (!tightest) {
+    throw new RangeError(
+      `Cost guard: ${subject} has never been checked against a limit, so it has no window. Check its spelling, or say until when.`,
+    )
+  }
+  const spanMs = durationMs(tightest.window)
+  return spanMs === undefined
+    ? (calendarPeriod({ name: tightest.window, timeZone: tightest.timeZone }, now)?.end ?? FOREVER)
+    : now + spanMs
+}
+
+/** Newest first, ended ones too. */
+export async function listGrants(ledger: Ledger, subject: string | undefined): Promise<Grant[]> {
+  const rows = await ledger.query<Row>(
+    `SELECT id, subject, amount, at, expires_at FROM cost_guard.grants ${subject === undefined ? '' : 'WHERE subject = $1'} ORDER BY at DESC, id DESC`,
+    subject === undefined ? [] : [checkedSubject(subject)],
+  )
+  return rows.map(toGrant)
+}
+
+function toGrant({ id, subject, amount, at, expires_at }: Row): Grant {
+  return {
+    id,
+    subject,
+    amount: usdOf(amount),
+    at: dateOf(at),
+    until: Number(expires_at) === FOREVER ? null : dateOf(expires_at),
+  }
+}

@@ -1,0 +1,26 @@
+import { type Moment, parseMoment } from '../../budget/moment.ts'
+import type { Rule } from '../../budget/option-checks.ts'
+import { aTimeZone, type Period } from '../../budget/window.ts'
+import { FOREVER } from './sql.ts'
+
+export interface PeriodOptions {
+  since?: Moment
+  /** A bare date includes that day. */
+  until?: Moment
+  /** For dates, and for where days begin. @default 'UTC' */
+  timeZone?: string
+}
+
+export const aMoment: Rule = [
+  value => value instanceof Date || typeof value === 'string',
+  "a Date, or text such as '2026-12-01' or '7d'",
+]
+
+export const PERIOD_RULES: Record<keyof PeriodOptions, Rule> = { since: aMoment, until: aMoment, timeZone: aTimeZone }
+
+export function periodOf({ since, until, timeZone }: PeriodOptions, now: number): Period {
+  const start = since === undefined ? 0 : parseMoment(since, { name: 'since', now, timeZone })
+  const end = until === undefined ? FOREVER : parseMoment(until, { name: 'until', now, timeZone, endsDay: true })
+  if (end <= start) throw new TypeError('Cost guard: until must be later than since.')
+  return { start, end }
+}

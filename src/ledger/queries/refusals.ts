@@ -1,0 +1,22 @@
+import type { RefusalReason } from '../../budget/violation.ts'
+import type { Ledger } from '../ledger.ts'
+import { dateOf, type Integer } from './sql.ts'
+
+/** All the refusals of one subject for one reason and model. */
+export interface Refusal {
+  subject: string
+  reason: RefusalReason
+  model: string
+  /** The latest one's time and message. */
+  at: Date
+  message: string
+  times: number
+}
+
+export async function listRefusals(ledger: Ledger, limit: number): Promise<Refusal[]> {
+  const rows = await ledger.query<Omit<Refusal, 'at' | 'times'> & Record<'at' | 'times', Integer>>(
+    'SELECT subject, reason, model, at, message, times FROM cost_guard.refusals ORDER BY at DESC LIMIT $1',
+    [limit],
+  )
+  return rows.map(row => ({ ...row, at: dateOf(row.at), times: Number(row.times) }))
+}

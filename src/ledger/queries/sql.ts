@@ -1,0 +1,18 @@
+import { toUsd } from '../../budget/money.ts'
+
+/** SQLite gives an integer as a BigInt, and Postgres as text. */
+export type Integer = bigint | string | number
+
+/** Later than any entry, and the end of a grant that has none. */
+export const FOREVER = Number.MAX_SAFE_INTEGER
+
+export const usdOf = (amount: Integer | null): number => toUsd(BigInt(amount ?? 0))
+
+export const dateOf = (time: Integer): Date => new Date(Number(time))
+
+/** Joins `entry` to `latest`: its last correction, or itself. */
+export const WITH_LATEST = `cost_guard.entries latest
+  ON latest.seq = (SELECT max(seq + 0) FROM cost_guard.entries same WHERE same.id = entry.id)`
+
+/** A scope's subjects sort between these two, as `;` follows `:`. */
+export const rangeOf = (scope: string): [after: string, before: string] => [`${scope}:`, `${scope};`]

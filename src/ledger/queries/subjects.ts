@@ -1,0 +1,140 @@
+import type { Strategy } from '../../budget/budget.ts'
+import { checkedSubject, isScope, parseSubject } from '../../budget/ids.ts'
+import { greatest, type Nano, toUsd } from '../../budget/money.ts'
+import { calendarPeriod, durationMs, type WindowName, windowStart } from '../../budget/window.ts'
+import type { Ledger } from '../ledger.ts'
+import type { Check } from '../probes.ts'
+import type { Balance } from '../store.ts'
+import { rememberedChecks } from './remembered-checks.ts'
+import { dateOf, FOREVER, type Integer } from './sql.ts'
+import { totalBefore } from './totals.ts'
+
+/** Keeps each read short, since it shares the ledger's lock with traffic. */
+const CHECKS_PER_READ = 250
+
+/** Where one budget stands for one subject. Amounts are US dollars. */
+export interface BudgetStatus {
+  scope: string
+  /** The subject: `user:u1`. */
+  scopeKey: string
+  window: WindowName
+  /** Grants included. `Infinity` where there is none. */
+  limit: number
+  spent: number
+  /** Set aside for calls in flight. */
+  held: number
+  /** Neither spent nor held. */
+  remaining: number
+}
+
+/** The same, against the limit that the subject was last checked against. */
+export interface SubjectStatus extends BudgetStatus {
+  strategy: Strategy
+  timeZone?: string
+  /** The part of the limit that operators have granted. */
+  granted: number
+  /** Nothing is left, or too little for the call that was last refused. */
+  blocked: boolean
+  /** When spend next leaves the window or, if blocked, when enough has. Null if that will not happen. */
+  roomAt: Date | null
+}
+
+export function toBudgetStatus({ subject, window, limit }: Check, { spent, held, granted }: Balance): BudgetStatus {
+  return {
+    scope: parseSubject(subject).scope,
+    scopeKey: subject,
+    window: window.name,
+    limit: limit === undefined ? Number.POSITIVE_INFINITY : toUsd(limit + granted),
+    spent: toUsd(spent),
+    held: toUsd(held),
+    remaining: limit === undefined ? Number.POSITIVE_INFINITY : toUsd(greatest(limit + granted - spent - held, 0n)),
+  }
+}
+
+interface Standing {
+  check: Check
+  balance: Balance
+  /** What the call that was last refused had to hold. */
+  needed: Nano
+}
+
+/** Blocked subjects first, then those nearest their limits. */
+export async function listSubjects(ledger: Ledger, name: string | undefined, limit: number): Promise<SubjectStatus[]> {
+  const now = await ledger.now()
+  const wanted = name === undefined || isScope(name) ? name : checkedSubject(name)
+  const checks = await rememberedChecks(ledger, wanted)
+  // A subject that no budget has covered may still have spent.
+  if (checks.length === 0 && wanted && (await totalBefore(ledger, wanted, FOREVER)).calls > 0) {
+    checks.push({ subject: wanted, window: { name: 'lifetime' }, strategy: 'warn' })
+  }
+
+  const needs = await standingRefusals(ledger)
+  const standings: Standing[] = []
+  for (let start = 0; start < checks.length; start += CHECKS_PER_READ) {
+    const page = checks.slice(start, start + CHECKS_PER_READ)
+    const { balances } = await ledger.read(page)
+    standings.push(
+      ...page.map((check, index) => ({
+        check,
+        balance: balances[index] as Balance,
+        needed: needs.get(check.subject) ?? 1n,
+      })),
+    )
+  }
+
+  const statuses: SubjectStatus[] = []
+  for (const standing of standings.sort((a, b) => urgency(b) - urgency(a)).slice(0, limit)) {
+    const { check, balance } = standing
+    statuses.push({
+      ...toBudgetStatus(check, balance),
+      strategy: check.strategy,
+      ...(check.window.timeZone && { timeZone: check.window.timeZone }),
+      granted: toUsd(balance.granted),
+      blocked: isBlocked(standing),
+      roomAt: await roomAt(ledger, standing, now),
+    })
+  }
+  return statuses
+}
+
+/** What each subject was refused for lack of room, where no call of its has been booked since. */
+async function standingRefusals(ledger: Ledger): Promise<Map<string, Nano>> {
+  const rows = await ledger.query<{ subject: string; needed: Integer }>(
+    `SELECT subject, min(needed) AS needed FROM cost_guard.refusals refusal
+     WHERE needed IS NOT NULL AND NOT EXISTS (SELECT 1 FROM cost_guard.totals WHERE subject = refusal.subject AND at > refusal.at)
+     GROUP BY subject`,
+  )
+  return new Map(rows.map(({ subject, needed }) => [subject, BigInt(needed)]))
+}
+
+function isBlocked({ check: { limit, strategy }, balance: { granted, spent }, needed }: Standing): boolean {
+  return strategy === 'block' && limit !== undefined && limit + granted - spent < needed
+}
+
+function urgency(standing: Standing): number {
+  const { check, balance } = standing
+  if (check.limit === undefined) return -1
+  const share = Number(balance.spent + balance.held) / Number(greatest(check.limit + balance.granted, 1n))
+  // A run that was stopped is over, and must not crowd out people who are waiting.
+  if (parseSubject(check.subject).scope === 'run') return share / (share + 1) - 1
+  return isBlocked(standing) ? Number.MAX_SAFE_INTEGER : share
+}
+
+async function roomAt(ledger: Ledger, standing: Standing, now: number): Promise<Date | null> {
+  const { check, balance, needed } = standing
+  if (check.limit === undefined || balance.spent === 0n) return null
+  const limit = check.limit + balance.granted
+  // How much of what is spent may stay in the window.
+  const mayStay = isBlocked(standing) ? limit - needed : balance.spent - 1n
+  if (mayStay < 0n) return null
+
+  const spanMs = durationMs(check.window.name)
+  const period = calendarPeriod(check.window, now)
+  if (spanMs === undefined) return period ? new Date(period.end) : null
+  const total = await totalBefore(ledger, check.subject, FOREVER)
+  const [leaving] = await ledger.query<{ at: Integer }>(
+    'SELECT at FROM cost_guard.totals WHERE subject = $1 AND at >= $2 AND cost >= $3 ORDER BY at, seq LIMIT 1',
+    [check.subject, windowStart(check.window, now), total.cost - mayStay],
+  )
+  return leaving ? dateOf(Number(leaving.at) + spanMs) : null
+}

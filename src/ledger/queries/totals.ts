@@ -1,0 +1,59 @@
+import { setImmediate as nextTurn } from 'node:timers/promises'
+import type { Nano } from '../../budget/money.ts'
+import type { Ledger } from '../ledger.ts'
+import { type Integer, rangeOf } from './sql.ts'
+
+export interface Total {
+  cost: Nano
+  calls: number
+}
+
+export const NOTHING: Total = { cost: 0n, calls: 0 }
+
+const SUBJECTS_PER_QUERY = 2000
+
+type Row = { cost: Integer | null; calls: Integer | null }
+
+const toTotal = (row: Row | undefined): Total => ({ cost: BigInt(row?.cost ?? 0), calls: Number(row?.calls ?? 0) })
+
+export function minus(later: Total, earlier: Total = NOTHING): Total {
+  return { cost: later.cost - earlier.cost, calls: later.calls - earlier.calls }
+}
+
+/** All that a subject had spent before this time. */
+export async function totalBefore(ledger: Ledger, subject: string, time: number): Promise<Total> {
+  const sql =
+    'SELECT cost, calls FROM cost_guard.totals WHERE subject = $1 AND at < $2 ORDER BY at DESC, seq DESC LIMIT 1'
+  return toTotal((await ledger.query<Row>(sql, [subject, time]))[0])
+}
+
+/** The same for each subject of a scope. It skips from subject to subject, so the number of calls does not matter. */
+export async function totalsBefore(ledger: Ledger, scope: string, time: number): Promise<Map<string, Total>> {
+  const totals = new Map<string, Total>()
+  const [first, end] = rangeOf(scope)
+  const latest = 'FROM cost_guard.totals WHERE subject = found.subject AND at < $3 ORDER BY at DESC, seq DESC LIMIT 1'
+  for (let after: string | undefined = first; after !== undefined; await nextTurn()) {
+    const rows: (Row & { subject: string })[] = await ledger.query(
+      `WITH RECURSIVE found (subject, place) AS (
+         SELECT (SELECT min(subject) FROM cost_guard.totals WHERE subject > $1 AND subject < $2), 1
+         UNION ALL
+         SELECT (SELECT min(subject) FROM cost_guard.totals WHERE subject > found.subject AND subject < $2), place + 1
+         FROM found WHERE subject IS NOT NULL AND place < ${SUBJECTS_PER_QUERY}
+       )
+       SELECT subject, (SELECT cost ${latest}) AS cost, (SELECT calls ${latest}) AS calls
+       FROM found WHERE subject IS NOT NULL ORDER BY place`,
+      [after, end, time],
+    )
+    for (const row of rows) totals.set(row.subject, toTotal(row))
+    after = rows[SUBJECTS_PER_QUERY - 1]?.subject
+  }
+  return totals
+}
+
+/** Before this time, pruning has left one total for each subject. 0 if it never has. */
+export async function totalsHorizon(ledger: Ledger): Promise<number> {
+  const [row] = await ledger.query<{ horizon: Integer | null }>(
+    'SELECT max(totals_before) AS horizon FROM cost_guard.prunes',
+  )
+  return Number(row?.horizon ?? 0)
+}

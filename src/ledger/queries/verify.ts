@@ -1,0 +1,95 @@
+import { setImmediate as nextTurn } from 'node:timers/promises'
+import { GLOBAL } from '../../budget/ids.ts'
+import { formatUsd } from '../../budget/money.ts'
+import type { Ledger } from '../ledger.ts'
+import { AFTER_FROM, chunksOfEntries, chunksOfTotals, type OnProgress, UP_TO_THROUGH } from './chunks.ts'
+import { type Integer, usdOf } from './sql.ts'
+
+const MAX_PROBLEMS = 100
+
+export interface Verification {
+  ok: boolean
+  /** How many calls were checked. */
+  calls: number
+  /** The first hundred at most. */
+  problems: string[]
+}
+
+interface Step extends Record<'seq' | 'added' | 'added_calls', Integer> {
+  subject: string
+  id: string | null
+  cost: Integer | null
+}
+
+const PRUNED_THROUGH = '(SELECT coalesce(max(through_seq), 0) FROM cost_guard.prunes)'
+
+/** Each statement sees one moment of the ledger and compares only within it, so traffic cannot cause a false alarm. */
+export async function verify(ledger: Ledger, onProgress?: OnProgress): Promise<Verification> {
+  await ledger.now()
+  const [start] = await ledger.query<Record<'last_seq' | 'prunes' | 'unheld', Integer>>(
+    `SELECT (SELECT coalesce(max(seq), 0) FROM cost_guard.entries) AS last_seq,
+            (SELECT count(*) FROM cost_guard.prunes) AS prunes,
+            (SELECT coalesce(sum(amount), 0) FROM cost_guard.holds)
+              - (SELECT coalesce(sum(amount), 0) FROM cost_guard.held WHERE subject = $1) AS unheld`,
+    [GLOBAL],
+  )
+  const lastSeq = Number(start?.last_seq)
+  const problems = Number(start?.unheld) === 0 ? [] : ['The open holds do not add up to what is held.']
+  const { calls, totalsDue } = await countEntries(ledger, lastSeq, onProgress)
+
+  let totalsFound = 0
+  for await (const range of chunksOfTotals(ledger, onProgress)) {
+    // The chunk starts one row early, to know what its first total added.
+    const [tally, ...wrong] = await ledger.query<Step>(
+      `WITH steps AS (
+         SELECT total.*, entry.id,
+           (SELECT cost FROM cost_guard.entries WHERE id = entry.id ORDER BY seq + 0 DESC LIMIT 1) AS cost
+         FROM (
+           SELECT subject, at, seq, cost - coalesce(lag(cost) OVER run, 0) AS added, calls - coalesce(lag(calls) OVER run, 0) AS added_calls
+           FROM cost_guard.totals WHERE ${AFTER_FROM.replace('>', '>=')} AND ${UP_TO_THROUGH}
+           WINDOW run AS (PARTITION BY subject ORDER BY at, seq)
+         ) total LEFT JOIN cost_guard.entries entry ON entry.seq = total.seq
+       )
+       SELECT '' AS subject, count(*) AS seq, NULL AS id, NULL AS cost, NULL AS added, NULL AS added_calls
+       FROM steps WHERE ${AFTER_FROM} AND id IS NOT NULL AND seq <= $7
+       UNION ALL
+       SELECT subject, seq, id, cost, added, added_calls FROM steps
+       WHERE ${AFTER_FROM} AND CASE WHEN id IS NULL THEN seq > ${PRUNED_THROUGH} ELSE added <> cost OR added_calls <> 1 END
+       ORDER BY subject, seq`,
+      [...range, lastSeq],
+    )
+    totalsFound += Number(tally?.seq)
+    problems.push(...wrong.slice(0, MAX_PROBLEMS - problems.length).map(describeStep))
+    await nextTurn()
+  }
+
+  const [end] = await ledger.query<{ prunes: Integer }>('SELECT count(*) AS prunes FROM cost_guard.prunes')
+  if (totalsFound !== totalsDue && Number(end?.prunes) === Number(start?.prunes)) {
+    problems.unshift(`The entries call for ${totalsDue} running totals, and there are ${totalsFound}.`)
+  }
+  return { ok: problems.length === 0, calls, problems: problems.slice(0, MAX_PROBLEMS) }
+}
+
+async function countEntries(
+  ledger: Ledger,
+  lastSeq: number,
+  onProgress?: OnProgress,
+): Promise<{ calls: number; totalsDue: number }> {
+  const counts = { calls: 0, totalsDue: 0 }
+  for await (const range of chunksOfEntries(ledger, lastSeq, onProgress)) {
+    const rows = await ledger.query<{ subjects: string }>(
+      'SELECT subjects FROM cost_guard.entries WHERE seq > $1 AND seq <= $2 AND corrects IS NULL',
+      range,
+    )
+    counts.calls += rows.length
+    // One for each subject, and one for the model.
+    for (const { subjects } of rows) counts.totalsDue += JSON.parse(subjects).length + 1
+    await nextTurn()
+  }
+  return counts
+}
+
+function describeStep({ subject, seq, id, cost, added, added_calls }: Step): string {
+  if (id === null) return `${subject} has a total for entry number ${seq}, which is missing.`
+  return `Entry ${id} cost $${formatUsd(usdOf(cost))}, but the total of ${subject} rose by $${formatUsd(usdOf(added))} and ${added_calls} calls.`
+}

@@ -1,0 +1,61 @@
+import { readFileSync } from 'node:fs'
+import { createRequire } from 'node:module'
+import { dirname, join } from 'node:path'
+import { aString, checkOption } from '../../budget/option-checks.ts'
+import { maxOutputOf } from '../model-traits.ts'
+import { canonicalProvider } from './model-names.ts'
+import { FEES, type Price, type RateName, rateFor, TOKEN_RATES } from './price.ts'
+import type { PriceList } from './price-list.ts'
+
+const CATALOG = '@pydantic/genai-prices'
+
+export interface PriceDescription {
+  /** As the ledger names it. */
+  model: string
+  source: Price['source']
+  /** The catalog's name and version. */
+  catalog: string
+  /** US dollars per million tokens, for prompts of more than `aboveTokens`. */
+  tiers: { aboveTokens: number; rates: Record<(typeof TOKEN_RATES)[number], number> }[]
+  /** US dollars per thousand uses. */
+  fees: Record<(typeof FEES)[number], number>
+  contextWindow?: number
+  maxOutputTokens?: number
+}
+
+export function describePrice(prices: PriceList, name: string): PriceDescription | undefined {
+  checkOption('the model', name, aString)
+  const [, provider = '', id = name.trim()] = /^([^/]+)\/(.+)$/.exec(name.trim()) ?? []
+  const model = { provider: canonicalProvider(provider), id }
+  const price = prices.find(model)
+  if (!price) return undefined
+
+  const inUsd = <Name extends RateName>(
+    names: readonly Name[],
+    aboveTokens: number,
+    femtoPerUsd: number,
+  ): Record<Name, number> =>
+    Object.fromEntries(
+      names.map(rate => [rate, Number(rateFor(price, rate, aboveTokens + 1)) / femtoPerUsd]),
+    ) as Record<Name, number>
+  const starts = new Set([0, ...TOKEN_RATES.flatMap(rate => price.rates[rate].tiers.map(tier => tier.start))])
+  return {
+    model: price.key,
+    source: price.source,
+    catalog: `${CATALOG} ${catalogVersion()}`,
+    tiers: [...starts].map(aboveTokens => ({ aboveTokens, rates: inUsd(TOKEN_RATES, aboveTokens, 1e9) })),
+    fees: inUsd(FEES, 0, 1e12),
+    contextWindow: price.contextWindow,
+    maxOutputTokens: price.maxOutputTokens ?? maxOutputOf(model),
+  }
+}
+
+/** The package exports neither its version nor its manifest, and a bundled application has no such file. */
+function catalogVersion(): string {
+  try {
+    const entry = createRequire(import.meta.url).resolve(CATALOG)
+    return JSON.parse(readFileSync(join(dirname(entry), '..', 'package.json'), 'utf8')).version
+  } catch {
+    return '(bundled)'
+  }
+}

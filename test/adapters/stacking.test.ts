@@ -1,0 +1,71 @@
+import { embed, generateText, wrapEmbeddingModel, wrapLanguageModel } from 'ai'
+import { describe, expect, test } from 'vitest'
+import { costGuardMiddleware } from '../../src/adapters/ai-sdk/index.ts'
+import { costGuardFetch } from '../../src/adapters/fetch/index.ts'
+import { expectCeiling, newGuard, startProvider, tempLedger, times, until } from '../support/fixtures.ts'
+import { models, newAgent, newProcessor } from '../support/mastra.ts'
+
+function stack(provider, [top, middle, bottom]) {
+  const model = wrapLanguageModel({
+    model: models(provider, costGuardFetch(bottom)).openai('gpt-4o'),
+    middleware: costGuardMiddleware(middle),
+  })
+  return newAgent(provider, [newProcessor({ guard: top })], { model })
+}
+
+const ask = (agent, index) =>
+  index % 2 ? agent.generate('Hello') : agent.stream('Hello').then(stream => stream.getFullOutput())
+
+test('a processor over middleware over fetch, on one guard, books one entry per request', async () => {
+  const provider = await startProvider({ delayMs: 5 })
+  const guard = newGuard(0.1)
+  const agent = stack(provider, [guard, guard, guard])
+  await Promise.all(times(30, index => ask(agent, index)))
+  await expectCeiling(guard, provider, 0.1)
+  expect(await guard.report({ by: 'global' })).toMatchObject([{ calls: 10 }])
+  expect(guard.reasons().sort()).toEqual([...Array(20).fill('over-budget'), 'truncated'])
+})
+
+describe.each(['one ledger', 'three ledgers'])('three guards on %s', where => {
+  test.each([0, 1, 2])('are all booked, and the tightest decides wherever it is (%i)', async tightest => {
+    const provider = await startProvider({ delayMs: 5 })
+    const shared = tempLedger()
+    const guards = times(3, index =>
+      newGuard(index === tightest ? 0.05 : 0.5, { ledger: where === 'one ledger' ? shared : ':memory:' }),
+    )
+    const agent = stack(provider, guards)
+    const results = await Promise.all(times(12, index => ask(agent, index)))
+    for (const guard of guards) {
+      await expectCeiling(guard, provider, 0.05)
+      expect(await guard.status()).toMatchObject([{ held: 0 }])
+    }
+    expect(results.filter(({ tripwire }) => tripwire?.metadata.maxCost === 0.05)).toHaveLength(7)
+  })
+})
+
+test('stopping a stacked stream books one estimate', async () => {
+  const provider = await startProvider({ tokens: 5000, tokenDelayMs: 2 })
+  const guard = newGuard()
+  const stop = new AbortController()
+  for await (const _ of (await stack(provider, [guard, guard, guard]).stream('Hello', { abortSignal: stop.signal }))
+    .textStream)
+    stop.abort()
+  await until(async () => provider.inFlight === 0 && (await guard.status())[0].held === 0)
+  expect(await guard.calls()).toMatchObject([{ estimated: true }])
+})
+
+test("a middleware's own call to another model is a request of its own, and does not wait for the one it serves", async () => {
+  const provider = await startProvider()
+  const guard = newGuard(0.3, { maxWaitMs: 0 })
+  const { openai } = models(provider)
+  const embedder = wrapEmbeddingModel({
+    model: openai.embedding('text-embedding-3-small'),
+    middleware: costGuardMiddleware(guard),
+  })
+  const retrieval = { wrapGenerate: ({ doGenerate }) => embed({ model: embedder, value: 'Hello' }).then(doGenerate) }
+  await generateText({
+    model: wrapLanguageModel({ model: openai('gpt-4o'), middleware: [costGuardMiddleware(guard), retrieval] }),
+    prompt: 'Hello',
+  })
+  expect(await guard.report({ by: 'global' })).toMatchObject([{ cost: provider.bill, calls: 2 }])
+})

@@ -1,0 +1,103 @@
+import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { DatabaseSync } from 'node:sqlite'
+import { describe, expect, test, vi } from 'vitest'
+import { CostGuardProcessor } from '../../src/adapters/mastra/index.ts'
+import { newGuard, refusalOf, spend, startProvider, tempFolder, tempLedger, times } from '../support/fixtures.ts'
+import { newAgent } from '../support/mastra.ts'
+
+async function usedLedger() {
+  const path = tempLedger()
+  const guard = newGuard(100, { ledger: path })
+  await Promise.all(times(200, user => spend(guard, { user }, 0.01)))
+  await guard.close()
+  return path
+}
+
+function run(path: string, sql: string) {
+  const database = new DatabaseSync(path)
+  database.exec(sql)
+  database.close()
+}
+
+test.each([
+  ['not a database', path => writeFileSync(path, 'my notes '.repeat(100)), /corrupt/],
+  ['cut short', path => writeFileSync(path, readFileSync(path).subarray(0, 30_000)), /corrupt/],
+  ['damaged in the middle', path => writeFileSync(path, readFileSync(path).fill(0xff, 50_000, 60_000)), /corrupt/],
+  ['of a newer format', path => run(path, 'PRAGMA user_version = 99'), /format 99, newer .* Upgrade/],
+  ["another program's", path => run(path, 'PRAGMA application_id = 0'), /another program's database/],
+])('a ledger that is %s is refused and left untouched', async (_, damage, message) => {
+  const path = await usedLedger()
+  damage(path)
+  const before = readFileSync(path)
+  const refusal = await refusalOf(newGuard(100, { ledger: path }).reserve({ maxCost: 0.01 }))
+  expect(refusal).toMatchObject({ reason: 'ledger-unavailable', message: expect.stringMatching(message) })
+  expect(readFileSync(path).equals(before)).toBe(true)
+  expect(readdirSync(dirname(path))).toEqual(['ledger.db'])
+})
+
+describe('the default ledger', () => {
+  function project() {
+    const root = tempFolder()
+    for (const folder of ['src/mastra/public', '.mastra/output', '.next/standalone', 'scripts'])
+      mkdirSync(join(root, folder), { recursive: true })
+    for (const folder of ['', '.mastra/output', '.next/standalone'])
+      writeFileSync(join(root, folder, 'package.json'), '{"name":"app"}')
+    writeFileSync(join(root, 'scripts/package.json'), '{"type":"module"}')
+    const enter = (folder: string) => vi.spyOn(process, 'cwd').mockReturnValue(join(root, folder))
+    enter('')
+    return { root, enter }
+  }
+
+  test('is one file from any working directory, and ignores itself in git', async () => {
+    const { root, enter } = project()
+    for (const folder of ['', 'src/mastra/public', '.mastra/output', '.next/standalone', 'scripts']) {
+      enter(folder)
+      const guard = newGuard({ ledger: undefined })
+      await spend(guard, {}, 0.1)
+      await guard.close()
+    }
+    expect(await newGuard({ ledger: join(root, '.cost-guard/ledger.db') }).status()).toMatchObject([{ spent: 0.5 }])
+    expect(readFileSync(join(root, '.cost-guard/.gitignore'), 'utf8')).toBe('*\n')
+  })
+
+  test('is shared by processors, and holds no prompt', async () => {
+    const { root } = project()
+    const provider = await startProvider({ text: 'a private answer' })
+    const processors = times(2, () => new CostGuardProcessor({ maxCost: 1 }))
+    for (const processor of processors) await newAgent(provider, [processor]).generate('a private question')
+    expect(await processors[0].guard.status()).toMatchObject([{ spent: provider.bill }])
+    await Promise.all(processors.map(({ guard }) => guard.close()))
+    expect(readFileSync(join(root, '.cost-guard/ledger.db')).includes('private')).toBe(false)
+  })
+
+  test.each(['data/spend.db', 'file:./data/spend.db', ' data/spend.db '])(
+    'yields to COST_GUARD_LEDGER=%j, from the root',
+    async name => {
+      const { root, enter } = project()
+      enter('.mastra/output')
+      vi.stubEnv('COST_GUARD_LEDGER', name)
+      await spend(newGuard({ ledger: undefined }), {}, 0.1)
+      expect([existsSync(join(root, 'data/spend.db')), existsSync(join(root, '.cost-guard'))]).toEqual([true, false])
+    },
+  )
+
+  test.each(['VERCEL', 'AWS_LAMBDA_FUNCTION_NAME', 'K_SERVICE'])(
+    'is refused where %s says that the disk is discarded',
+    async variable => {
+      project()
+      vi.stubEnv(variable, '1')
+      expect((await refusalOf(spend(newGuard({ ledger: undefined }), {}, 0.1))).message).toMatch(
+        /discards local files.*`ledger` option/,
+      )
+      await spend(newGuard({ ledger: tempLedger() }), {}, 0.1)
+    },
+  )
+
+  test('names the option where it cannot be written', async () => {
+    writeFileSync(join(project().root, '.cost-guard'), 'a file is in the way')
+    expect((await refusalOf(spend(newGuard({ ledger: undefined }), {}, 0.1))).message).toMatch(
+      /cannot be written.*`ledger` option/,
+    )
+  })
+})

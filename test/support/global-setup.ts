@@ -1,0 +1,25 @@
+import { findPostgres, findProgram, startPostgres } from './postgres-server.ts'
+
+/** Tests learn from these variables what this machine has. */
+export default async function setUp() {
+  const bin = findPostgres()
+  const server = bin ? await startPostgres(bin) : undefined
+  const tools = {
+    POSTGRES: bin,
+    PGBOUNCER: findProgram('pgbouncer'),
+    CHROMIUM: findProgram('chromium') ?? findProgram('google-chrome'),
+  }
+  for (const [name, path] of Object.entries(tools)) process.env[`TEST_${name}`] = path ?? ''
+  process.env.TEST_POSTGRES_URL = server?.url ?? ''
+
+  const missing = Object.entries(tools).flatMap(([name, path]) => (path ? [] : name.toLowerCase()))
+  const notice = `SKIPPED: every test that needs ${missing.join(' or ')}. Install ${missing.join(' and ')} to run them.`
+  if (missing.length > 0 && process.env.COST_GUARD_SKIP_NOTHING) {
+    server?.remove()
+    throw new Error(notice)
+  }
+  return () => {
+    server?.remove()
+    if (missing.length > 0) console.warn(`\n${'!'.repeat(notice.length)}\n${notice}\n${'!'.repeat(notice.length)}\n`)
+  }
+}
