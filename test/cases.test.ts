@@ -179,7 +179,7 @@ test('a stream stopped after 500 tokens, with 10,000 in, costs at least $0.0375'
   const stop = new AbortController()
   const model = guarded(guard, models(provider).anthropic('claude-sonnet-4-5'))
   let seen = 0
-  for await (const _ of streamText({ model, prompt: prose(37_000), maxOutputTokens: 4000, abortSignal: stop.signal })
+  for await (const _ of streamText({ model, prompt: prose(39_000), maxOutputTokens: 4000, abortSignal: stop.signal })
     .textStream) {
     if (++seen === 500) stop.abort()
   }

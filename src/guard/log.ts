@@ -1,4 +1,5 @@
 import { LRUCache } from 'lru-cache'
+import { printable } from '../budget/printable.ts'
 import type { Policy } from './policy.ts'
 
 const REPEAT_AFTER_MS = 60_000
@@ -19,7 +20,7 @@ export function warn(
   if (last !== undefined && performance.now() - last < repeatAfterMs) return
   topics.set(topic, performance.now())
   try {
-    ;(life.logger ?? console).warn(message.replace(/\p{Cc}/gu, character => JSON.stringify(character).slice(1, -1)))
+    ;(life.logger ?? console).warn(printable(message))
   } catch {
     // A broken logger must not fail a call.
   }

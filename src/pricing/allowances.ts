@@ -95,6 +95,15 @@ export const UNCAPPED_REASONING: Allowance = { feature: 'reasoning that ignores 
 /** A model that searches by itself charges for it, but not for the text that it finds. */
 export const BUILT_IN_SEARCH: Allowance = { feature: 'built-in web search', fee: 'webSearch' }
 
+const CONTINUATION_TOKENS = 32_768
+
+/** A long answer that goes on in further requests, each of which reads the prompt and the answer so far. */
+export function continuations(outputCap: number): Allowance[] {
+  const further = Math.ceil(outputCap / CONTINUATION_TOKENS) - 1
+  const inputTokens = (CONTINUATION_TOKENS * further * (further + 1)) / 2
+  return further > 0 ? [{ feature: 'an answer that continues in further requests', rereads: further, inputTokens }] : []
+}
+
 const TOKENS_PER_PAGE = 5000
 
 /** A PDF is billed by the page, and a compressed one does not show how many it has. */

@@ -78,6 +78,10 @@ export const reasonsByDefault = (model: ModelName): boolean => lookUp(REASONS, m
 export const imageTokensOf = (model: ModelName): number => lookUp(IMAGE_TOKENS, model) ?? DEFAULT_IMAGE_TOKENS
 export const encodingOf = (model: ModelName): Encoding | undefined => lookUp(ENCODING, model)
 
+export function continuesLongAnswers({ id }: ModelName): boolean {
+  return /gemini-[4-9]/.test(id)
+}
+
 export function searchesByItself({ id }: ModelName): boolean {
   return /-search-(preview|api)|:online$/.test(id)
 }

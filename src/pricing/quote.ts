@@ -1,8 +1,8 @@
 import { greatest, type Nano, toNano } from '../budget/money.ts'
-import { type Allowance, BUILT_IN_SEARCH, UNCAPPED_REASONING } from './allowances.ts'
+import { type Allowance, BUILT_IN_SEARCH, continuations, UNCAPPED_REASONING } from './allowances.ts'
 import type { InputSize } from './input/input-size.ts'
 import type { ModelRequest } from './model-request.ts'
-import { maxOutputOf, reasonsByDefault, safeCapOf, searchesByItself } from './model-traits.ts'
+import { continuesLongAnswers, maxOutputOf, reasonsByDefault, safeCapOf, searchesByItself } from './model-traits.ts'
 import { makerOf } from './prices/model-names.ts'
 import { dearestTerms } from './prices/premiums.ts'
 import { type Femto, type Price, type RateName, rateFor, roundUp, times, toFemto } from './prices/price.ts'
@@ -92,7 +92,8 @@ export function quoteRequest(request: ModelRequest, size: InputSize, tariff: Tar
     perOutputToken,
     cap: request.outputCap,
     maxOutput,
-    contextWindow: price.contextWindow,
+    // An answer that continues is not bounded by the window.
+    contextWindow: continuesLongAnswers(model) ? undefined : price.contextWindow,
     safeCap: maxOutput ?? Math.min(safeCapOf(model), Math.floor((price.contextWindow ?? Number.POSITIVE_INFINITY) / 2)),
     thinkingBudget: request.thinkingBudget ?? 0,
     reasons,
@@ -100,9 +101,10 @@ export function quoteRequest(request: ModelRequest, size: InputSize, tariff: Tar
 }
 
 /** Allowances that follow from the model alone. */
-function impliedAllowances({ model }: ModelRequest, reasons: boolean): Allowance[] {
+function impliedAllowances({ model, outputCap = 0 }: ModelRequest, reasons: boolean): Allowance[] {
   return [
     ...(reasons && makerOf(model.id) === 'x-ai' ? [UNCAPPED_REASONING] : []),
+    ...(continuesLongAnswers(model) ? continuations(outputCap) : []),
     ...(searchesByItself(model) ? [BUILT_IN_SEARCH] : []),
   ]
 }

@@ -112,13 +112,14 @@ describe('the response', () => {
   })
 
   test('arrives as it is sent', async () => {
-    let source: ReadableStreamDefaultController
+    const { readable, writable } = new TransformStream()
+    const source = writable.getWriter()
     const fetch = costGuardFetch(newGuard(), {
-      fetch: async () => eventStream(new ReadableStream({ start: controller => void (source = controller) })),
+      fetch: async () => eventStream(readable),
     })
     const reader = (await fetch(URLS.chat, post({ ...gpt, stream: true }))).body.getReader()
     for (const text of [': keep-alive\n\n', events([{ choices: [{ delta: { content: 'Hi' } }] }])]) {
-      source.enqueue(Buffer.from(text))
+      void source.write(Buffer.from(text))
       expect(Buffer.from((await reader.read()).value).toString()).toBe(text)
     }
     await reader.cancel()

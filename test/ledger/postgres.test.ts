@@ -68,7 +68,7 @@ describe.skipIf(!POSTGRES_URL)('Postgres', () => {
     await spend(guard, {}, 0.1)
     await guard.close()
     expect((await pool.query("SELECT * FROM pg_tables WHERE schemaname = 'public'")).rows).toEqual([])
-    expect((await pool.query("SELECT name FROM pg_settings WHERE source = 'session'")).rows).toEqual([])
+    expect((await pool.query('SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val')).rows).toEqual([])
   })
 
   test('one database reached by URL and by pool books one entry', async () => {

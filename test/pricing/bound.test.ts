@@ -79,6 +79,12 @@ test.each([
     billed(0, { cache_creation: { ephemeral_1h_input_tokens: 50_000 } }),
   ],
   [
+    'an answer that continues',
+    URLS.gemini('gemini-4-argon'),
+    { contents: [], generationConfig: { maxOutputTokens: 98_000 } },
+    geminiAnswer({ promptTokenCount: 98_304, candidatesTokenCount: 98_000 }),
+  ],
+  [
     'several answers',
     URLS.chat,
     { model: 'gpt-4o', messages: hello, n: 8, max_tokens: 1000 },

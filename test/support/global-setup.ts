@@ -1,7 +1,10 @@
+import { execSync } from 'node:child_process'
 import { findPostgres, findProgram, startPostgres } from './postgres-server.ts'
 
 /** Tests learn from these variables what this machine has. */
 export default async function setUp() {
+  // The command and the dashboard are tested as built.
+  execSync('npm run --silent build', { stdio: 'inherit' })
   const bin = findPostgres()
   const server = bin ? await startPostgres(bin) : undefined
   const tools = {

@@ -65,7 +65,8 @@ export async function withClient<T>(
   const { promise: tooLate, reject } = Promise.withResolvers<never>()
   const timer = setTimeout(() => reject(new LedgerFault('passing', 'Postgres does not answer')), timeLimitMs)
   const ignore = (): void => {}
-  const connecting = pool.connect()
+  // With a malformed URL, `connect` throws rather than rejects.
+  const connecting = Promise.resolve().then(() => pool.connect())
   try {
     const client = await Promise.race([connecting, tooLate])
     client.on('error', ignore)

@@ -86,7 +86,9 @@ export async function spendOverTime(
   times: number[],
 ): Promise<{ model: string; costs: number[]; calls: number }[]> {
   const snapshots: Totals[] = []
-  for (const time of times) snapshots.push(await totalsBefore(ledger, MODEL_SCOPE, time))
+  // Before the horizon there is one total, which must not look like one day's spend.
+  const horizon = await totalsHorizon(ledger)
+  for (const time of times) snapshots.push(await totalsBefore(ledger, MODEL_SCOPE, Math.max(time, horizon)))
   return [...(snapshots.at(-1)?.keys() ?? [])].flatMap(subject => {
     const steps = snapshots
       .slice(1)

@@ -35,6 +35,7 @@ export function openDatabase(location: SqliteLocation): DatabaseSync {
   try {
     // Nothing is written until the file has proved to be a sound ledger of a known format.
     const format = readFormat(database, location.path)
+    if (format === 0 && location.mustExist) throw new LedgerFault('lasting', `${location.path} is not a ledger`)
     checkPages(database, location.path)
     // Small pages: a call changes a dozen scattered rows, and each costs a whole page in the log.
     database.exec('PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL')
@@ -49,7 +50,10 @@ export function openDatabase(location: SqliteLocation): DatabaseSync {
 function prepareFolder({ path, isDefault, mustExist }: SqliteLocation): void {
   if (mustExist) {
     if (existsSync(path)) return
-    throw new LedgerFault('lasting', `there is no ledger at ${path}`)
+    throw new LedgerFault(
+      'lasting',
+      `there is no ledger at ${path}. A guard creates it on its first call; name another with --ledger`,
+    )
   }
   const platform = isDefault ? ephemeralPlatform() : undefined
   if (platform) {

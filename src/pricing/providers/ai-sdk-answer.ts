@@ -9,8 +9,8 @@ import { readGeminiUsage, readGrounding } from './gemini.ts'
 import { countHostedCalls } from './openai-responses.ts'
 import { readOpenAiTerms, readOpenAiUsage, reportedCost } from './openai-usage.ts'
 
-/** What a provider says when its stream closed before the answer was finished. */
-const UNFINISHED = [undefined, 'unknown', 'other', 'error']
+/** Any other reason, unless the provider itself gave it, means that the stream closed early. */
+const FINISHED: unknown[] = ['stop', 'length', 'tool-calls', 'content-filter']
 
 /** Reads the parts of an AI SDK model's answer. It goes by their shape, since Mastra's router calls v4 parts v2. */
 export class SdkAnswerReader {
@@ -67,7 +67,7 @@ export class SdkAnswerReader {
     const answer = this.#answer
     const metadata = asObject(providerMetadata)
     const { unified, raw } = isObject(finishReason) ? finishReason : { unified: finishReason, raw: undefined }
-    const finished = isWhole || asString(raw) !== undefined || !UNFINISHED.includes(unified as string)
+    const finished = isWhole || asString(raw) !== undefined || FINISHED.includes(unified)
     answer.ended ||= finished
     answer.usageIsFinal = finished
     answer.hitCap = unified === 'length'
@@ -93,7 +93,8 @@ export class SdkAnswerReader {
       // Older providers keep the usage that opened the stream.
       readAnthropicUsage({ ...raw, output_tokens: usage.raw ? raw.output_tokens : common.output }, answer)
     } else if ('prompt_tokens' in raw || 'input_tokens' in raw) readOpenAiUsage(raw, answer)
-    else answer.usage = [common]
+    // Providers put zeros for the counts that a host's usage lacks.
+    else if (!usage.raw || Object.values(raw).some(count => typeof count === 'number')) answer.usage = [common]
   }
 
   /** Specification v2, in which providers disagree on what the totals include. */

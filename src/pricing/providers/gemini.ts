@@ -96,9 +96,14 @@ export function readGeminiUsage(usage: Json, answer: Answer): void {
   const modality = (details: unknown, name: string): number =>
     optionalTokens(asObjects(details).find(detail => detail.modality === name)?.tokenCount)
   const input = tokens(usage.promptTokenCount) + optionalTokens(usage.toolUsePromptTokenCount)
-  // Zero counts are left out, so no output is believable only where the total agrees.
-  const total =
-    usage.candidatesTokenCount === undefined ? tokens(usage.totalTokenCount) : optionalTokens(usage.totalTokenCount)
+  // Zero counts are left out, so no output is believable only where the total agrees and no text has been seen.
+  const isCounted = (usage.candidatesTokenCount ?? undefined) !== undefined
+  const isRunningCount = !isCounted && answer.outputTokensSeen > 0 && usage.totalTokenCount === input
+  const total = isCounted
+    ? optionalTokens(usage.totalTokenCount)
+    : isRunningCount
+      ? Number.NaN
+      : tokens(usage.totalTokenCount)
   const stated = optionalTokens(usage.candidatesTokenCount) + optionalTokens(usage.thoughtsTokenCount)
   answer.usage = [
     {

@@ -1,0 +1,39 @@
+import type { Command } from 'commander'
+import { formatDollars } from '../budget/money.ts'
+import { parseUsd } from './arguments.ts'
+import { inSession } from './session.ts'
+import { callLines, statusLines } from './views.ts'
+
+export function addActions(program: Command): void {
+  program
+    .command('grant')
+    .description("raise a subject's limits, at once and for running processes too")
+    .argument('<subject>', 'such as user:u1')
+    .argument('<usd>', "such as 5 or '$5.00'", parseUsd)
+    .option('--until <when>', 'a date, which is included, or a distance ahead such as 7d (default: one window)')
+    .action((subject, usd, { until }, command) =>
+      inSession(command, async ({ books, output, timeZone }) => {
+        const grant = await books.grant(subject, usd, { until, timeZone })
+        const rows = await books.subjects(grant.subject)
+        output.result(grant, () => [
+          `Granted ${formatDollars(grant.amount)} to ${grant.subject}, ${grant.until ? `until ${output.time(grant.until)}` : 'with no end'}.`,
+          '',
+          ...(rows.length > 0
+            ? statusLines(rows, output)
+            : ['The ledger has not seen this subject yet. Check its spelling.']),
+        ])
+      }),
+    )
+
+  program
+    .command('correct')
+    .description("replace a call's estimated cost with the real one")
+    .argument('<entry>', 'an id from `calls`')
+    .argument('<usd>', "such as 0.03 or '$0.03'", parseUsd)
+    .action((id, usd, _, command) =>
+      inSession(command, async ({ books, output }) => {
+        const entry = await books.correct(id, usd)
+        output.result(entry, () => callLines([entry], output))
+      }),
+    )
+}

@@ -1,0 +1,53 @@
+#!/usr/bin/env node
+import { readFileSync } from 'node:fs'
+import { Command, CommanderError } from 'commander'
+import { messageOf } from '../budget/error-chain.ts'
+import { printable } from '../budget/printable.ts'
+import { addActions } from './actions.ts'
+import { addMaintenance } from './maintenance.ts'
+import { addQueries } from './queries.ts'
+
+const EXIT_FAILURE = 1
+const EXIT_USAGE = 2
+
+const { version } = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8'))
+
+const program = new Command('cost-guard')
+  .description('See who spent the money, who is blocked and why, and unblock them.')
+  .version(version)
+  .option(
+    '--ledger <path|url>',
+    "a SQLite file or postgres:// URL (default: COST_GUARD_LEDGER, else the project's .cost-guard/ledger.db)",
+  )
+  .option('--json', 'print JSON, for scripts')
+  .option('--time-zone <zone>', 'for dates that you give and are shown', 'UTC')
+  .configureHelp({ showGlobalOptions: true })
+  .exitOverride()
+  .addHelpText(
+    'after',
+    `
+Examples:
+  cost-guard status
+  cost-guard report --by user --since 7d
+  cost-guard grant user:u1 5 --until 2027-01-31
+
+Exit codes: 0 done, 1 failed, 2 wrong usage.`,
+  )
+addQueries(program)
+addActions(program)
+addMaintenance(program)
+
+// Node 22 calls its SQLite experimental on every run.
+process.removeAllListeners('warning')
+// As when piped into `head`.
+process.stdout.on('error', (error: NodeJS.ErrnoException) => process.exit(error.code === 'EPIPE' ? 0 : EXIT_FAILURE))
+
+try {
+  await program.parseAsync()
+} catch (error) {
+  if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : EXIT_USAGE
+  else {
+    console.error(`cost-guard: ${printable(messageOf(error).replace(/^Cost guard: /, ''))}`)
+    process.exitCode = error instanceof TypeError ? EXIT_USAGE : EXIT_FAILURE
+  }
+}

@@ -1,0 +1,58 @@
+import { once } from 'node:events'
+import type { Command } from 'commander'
+import { messageOf } from '../budget/error-chain.ts'
+import { printable } from '../budget/printable.ts'
+import { serveDashboard } from '../dashboard/server.ts'
+import { migrationSql } from '../ledger/postgres/migrations.ts'
+import { wholeNumber } from './arguments.ts'
+import { inSession } from './session.ts'
+
+export function addMaintenance(program: Command): void {
+  program
+    .command('dashboard')
+    .description('serve a read-only page on this machine')
+    .option('--port <port>', '0 for any free one', wholeNumber(0, 65_535), 4390)
+    .action(({ port }, command) =>
+      inSession(command, async ({ ledger, output }) => {
+        const { url, close } = await serveDashboard(ledger, port)
+        output.result({ url }, () => [`The dashboard is at ${url} (Ctrl+C stops it).`])
+        // The page says so too, and recovers by itself.
+        ledger.now().catch(error => console.error(`cost-guard: ${printable(messageOf(error))}`))
+        await Promise.race([once(process, 'SIGINT'), once(process, 'SIGTERM')])
+        close()
+      }),
+    )
+
+  program
+    .command('verify')
+    .description('recompute the totals from the entries; safe beside traffic')
+    .action((_, command) =>
+      inSession(command, async ({ books, output }) => {
+        const result = await books.verify({ onProgress: output.progress })
+        output.result(result, () =>
+          result.ok
+            ? [`OK: the totals agree with all ${result.calls} calls.`]
+            : ['The totals do not agree with the entries:', ...result.problems],
+        )
+        if (!result.ok) process.exitCode = 1
+      }),
+    )
+
+  program
+    .command('prune')
+    .description('drop old calls without changing any budget; safe beside traffic')
+    .requiredOption('--before <when>', 'a date such as 2026-10-01, or a distance back such as 90d')
+    .action(({ before }, command) =>
+      inSession(command, async ({ books, output, timeZone }) => {
+        const pruned = await books.prune({ before, timeZone, onProgress: output.progress })
+        output.result(pruned, () => [
+          `Dropped ${pruned.calls} calls from before ${output.time(pruned.before)}. No budget has changed.`,
+        ])
+      }),
+    )
+
+  program
+    .command('schema')
+    .description('print the SQL that creates or upgrades a Postgres ledger')
+    .action(() => void process.stdout.write(migrationSql()))
+}
