@@ -15,7 +15,7 @@ import { z } from 'zod'
 import { costGuardMiddleware } from '../../src/adapters/ai-sdk/index.ts'
 import { expectCeiling, newGuard, refusalOf, spentBy, startProvider, times, until } from '../support/fixtures.ts'
 import { callsWork, models } from '../support/mastra.ts'
-import { freePort } from '../support/postgres-server.ts'
+import { freePort } from '../support/programs.ts'
 import { converse, prose } from '../support/prompts.ts'
 
 const MODELS = {

@@ -14,7 +14,8 @@ import {
   times,
 } from '../support/fixtures.ts'
 import { startFlakyProxy } from '../support/flaky-proxy.ts'
-import { freePort, sql, startPgBouncer } from '../support/postgres-server.ts'
+import { sql, startPgBouncer } from '../support/postgres-server.ts'
+import { freePort } from '../support/programs.ts'
 import { hello, post } from '../support/wire.ts'
 
 function newPool(url: string) {
@@ -68,7 +69,9 @@ describe.skipIf(!POSTGRES_URL)('Postgres', () => {
     await spend(guard, {}, 0.1)
     await guard.close()
     expect((await pool.query("SELECT * FROM pg_tables WHERE schemaname = 'public'")).rows).toEqual([])
-    expect((await pool.query('SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val')).rows).toEqual([])
+    expect(
+      (await pool.query("SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val")).rows,
+    ).toEqual([])
   })
 
   test('one database reached by URL and by pool books one entry', async () => {

@@ -1,29 +1,13 @@
 import { once } from 'node:events'
 import { get } from 'node:http'
-import { chromium } from 'playwright-core'
-import { describe, expect, onTestFinished, test } from 'vitest'
+import { describe, expect, test } from 'vitest'
+import { openPage } from '../support/browser.ts'
 import { ODD_IDS, startDashboard } from '../support/command.ts'
 import { newGuard, onBothLedgers, refusalOf, spend, tempLedger } from '../support/fixtures.ts'
 
-const executablePath = process.env.TEST_CHROMIUM
-const QUIET = [
-  '--disable-background-networking',
-  '--disable-component-update',
-  '--disable-sync',
-  '--disable-quic',
-  '--no-first-run',
-]
-
 async function open(ledger: string) {
   const { url, child } = await startDashboard(ledger)
-  const browser = await chromium.launch({ executablePath, args: QUIET })
-  onTestFinished(() => browser.close())
-  const page = await browser.newPage()
-  const problems = []
-  page.on('pageerror', error => problems.push(error))
-  page.on('request', request => request.url().startsWith(url) || problems.push(request.url()))
-  await page.goto(url)
-  return { page, problems, child }
+  return { ...(await openPage(url)), child }
 }
 
 test('the server only reads, and only for a local Host', async () => {
@@ -39,7 +23,7 @@ test('the server only reads, and only for a local Host', async () => {
   expect((await fetch(`${url}/api/overview?range=ever&zone=UTC`)).status).toBe(400)
 })
 
-describe.skipIf(!executablePath)('in Chromium', () => {
+describe.skipIf(!process.env.TEST_CHROMIUM)('in Chromium', () => {
   onBothLedgers('the page', kind => {
     test("shows the spend, who is blocked and why, and a subject's calls, with ids as text", async () => {
       const ledger = await kind.create()

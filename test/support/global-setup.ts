@@ -1,5 +1,6 @@
 import { execSync } from 'node:child_process'
-import { findPostgres, findProgram, startPostgres } from './postgres-server.ts'
+import { findPostgres, startPostgres } from './postgres-server.ts'
+import { findChromium, findProgram } from './programs.ts'
 
 /** Tests learn from these variables what this machine has. */
 export default async function setUp() {
@@ -10,7 +11,7 @@ export default async function setUp() {
   const tools = {
     POSTGRES: bin,
     PGBOUNCER: findProgram('pgbouncer'),
-    CHROMIUM: findProgram('chromium') ?? findProgram('google-chrome'),
+    CHROMIUM: findChromium(),
   }
   for (const [name, path] of Object.entries(tools)) process.env[`TEST_${name}`] = path ?? ''
   process.env.TEST_POSTGRES_URL = server?.url ?? ''

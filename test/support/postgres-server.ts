@@ -1,22 +1,16 @@
 import { execFileSync, spawn, spawnSync } from 'node:child_process'
 import { randomUUID } from 'node:crypto'
-import { once } from 'node:events'
 import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs'
-import { type AddressInfo, createServer } from 'node:net'
 import { tmpdir } from 'node:os'
-import { delimiter, join, resolve } from 'node:path'
+import { join, resolve } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import pg from 'pg'
+import { findProgram, freePort } from './programs.ts'
 
 const NOBODY = 65_534
 const isRoot = process.getuid?.() === 0
 /** Postgres and PgBouncer refuse to run as root. */
 const asUser = isRoot ? { uid: NOBODY, gid: NOBODY, cwd: tmpdir() } : {}
-
-export function findProgram(name: string, extraFolders: string[] = []): string | undefined {
-  const folders = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin', ...extraFolders]
-  return folders.map(folder => join(folder, name)).find(path => existsSync(path))
-}
 
 /** The folder of Postgres's programs: the installed ones, else conda-forge's. */
 export function findPostgres(): string | undefined {
@@ -38,14 +32,6 @@ export function findPostgres(): string | undefined {
     'postgresql',
   ])
   return fetched.status === 0 ? join(prefix, 'bin') : undefined
-}
-
-export async function freePort(): Promise<number> {
-  const server = createServer().listen(0, '127.0.0.1')
-  await once(server, 'listening')
-  const { port } = server.address() as AddressInfo
-  await once(server.close(), 'close')
-  return port
 }
 
 function ownedFolder(): string {

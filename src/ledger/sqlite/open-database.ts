@@ -38,7 +38,9 @@ export function openDatabase(location: SqliteLocation): DatabaseSync {
     if (format === 0 && location.mustExist) throw new LedgerFault('lasting', `${location.path} is not a ledger`)
     checkPages(database, location.path)
     // Small pages: a call changes a dozen scattered rows, and each costs a whole page in the log.
-    database.exec('PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL')
+    database.exec(
+      'PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 4000',
+    )
     if (format < MIGRATIONS.length) migrate(database, location.path)
     return database
   } catch (error) {

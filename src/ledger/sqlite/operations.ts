@@ -18,10 +18,12 @@ type Reading = Balance & { limits: string | null }
 
 export function chargeExpiredHolds(db: Connection, now: number): void {
   const expired = db.all<{ id: string; amount: Nano; model: string; subjects: string; expires_at: bigint }>(
-    'SELECT id, amount, model, subjects, expires_at FROM holds WHERE expires_at <= ? ORDER BY expires_at, id',
+    'SELECT id, amount, model, subjects, expires_at FROM holds WHERE expires_at <= ?',
     now,
   )
-  for (const { id, amount, model, subjects, expires_at } of expired) {
+  for (const { id, amount, model, subjects, expires_at } of expired.sort((a, b) =>
+    Number(a.expires_at - b.expires_at),
+  )) {
     dropHold(db, id)
     const entry: EntryRecord = {
       id,
@@ -121,8 +123,7 @@ function dropHold(db: Connection, id: string): boolean {
 }
 
 function settle(db: Connection, entry: EntryRecord, now: number): void {
-  dropHold(db, entry.id)
-  const booked = findEntry(db, entry.id)
+  const booked = dropHold(db, entry.id) ? undefined : findEntry(db, entry.id)
   if (!booked) bookEntry(db, entry, now)
   else if (improves(entry, booked)) correctEntry(db, booked, entry, now)
 }

@@ -1,0 +1,67 @@
+import { execFileSync } from 'node:child_process'
+import { costGuardFetch } from '../src/adapters/fetch/index.ts'
+import { CostGuard } from '../src/index.ts'
+import { figure, interleave, ms, printRow, timingOf } from './measure.ts'
+
+const USAGE = { prompt_tokens: 1, completion_tokens: 1 }
+
+export async function largeCalls(): Promise<void> {
+  const guard = new CostGuard({ ledger: ':memory:', budgets: [{ scope: 'global', maxCost: 1e6 }] })
+  const send = async (body: string, answer: () => Response): Promise<unknown> =>
+    (
+      await costGuardFetch(guard, { fetch: async () => answer() })('http://127.0.0.1/v1/chat/completions', {
+        method: 'POST',
+        body,
+      })
+    ).arrayBuffer()
+
+  const request = (bytes: number): (() => unknown) => {
+    const body = JSON.stringify({
+      model: 'gpt-4o',
+      messages: Array(bytes / 1000).fill({ role: 'user', content: 'word '.repeat(194) }),
+    })
+    return () => send(body, () => Response.json({ usage: USAGE }))
+  }
+  const stream = (events: number): (() => unknown) => {
+    const chunks = [
+      ...Array(events).fill({ choices: [{ delta: { content: 'a' } }] }),
+      { choices: [], usage: USAGE },
+    ].map(event => Buffer.from(`data: ${JSON.stringify(event)}\n\n`))
+    return () => send('{"model":"gpt-4o","messages":[],"stream":true}', () => new Response(ReadableStream.from(chunks)))
+  }
+
+  for (const [name, make, size] of [
+    ['A 20 MB request', request, 20e6],
+    ['A stream of 100,000 events', stream, 100_000],
+  ] as const) {
+    const { whole, tenth } = await interleave(7, { whole: [make(size), 1], tenth: [make(size / 10), 3] })
+    const grown = async (work: () => unknown): Promise<string> => {
+      globalThis.gc?.()
+      const inUse = (): number => process.memoryUsage().heapUsed + process.memoryUsage().external
+      const before = inUse()
+      await work()
+      return `${figure((inUse() - before) / 1e6)} MB`
+    }
+    const memory = `${await grown(make(size))} and ${await grown(make(size / 10))} allocated and not yet collected`
+    printRow(
+      `${name}, over one a tenth of the size`,
+      figure(whole.median / tenth.median),
+      `${ms(whole.median)} and ${ms(tenth.median)}; ${memory}`,
+    )
+  }
+  await guard.close()
+}
+
+export async function importTime(): Promise<void> {
+  execFileSync('npm', ['run', '--silent', 'build'])
+  const timeOf = (name: string, first = 'node:fs'): number => {
+    const script = `await import('${first}'); const start = performance.now(); await import('${name}'); console.log(performance.now() - start)`
+    const once = (): number => Number(execFileSync(process.execPath, ['--input-type=module', '-e', script]))
+    return timingOf(Array.from({ length: 7 }, once)).median
+  }
+  printRow(
+    'Importing cost-guard',
+    ms(timeOf('cost-guard')),
+    `cost-guard/mastra, after Mastra itself: ${ms(timeOf('cost-guard/mastra', '@mastra/core/mastra'))}`,
+  )
+}

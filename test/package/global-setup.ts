@@ -1,0 +1,25 @@
+import { execFileSync } from 'node:child_process'
+import { existsSync, mkdtempSync, readdirSync, rmSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join, resolve } from 'node:path'
+
+export default function setUp() {
+  const folder = mkdtempSync(join(tmpdir(), 'cost-guard-pack-'))
+  execFileSync('npm', ['pack', '--silent', '--pack-destination', folder])
+  process.env.TEST_TARBALL = join(folder, readdirSync(folder)[0])
+
+  const oldest = resolve('.toolchain/oldest-node')
+  if (!existsSync(oldest))
+    execFileSync('micromamba', [
+      'create',
+      '-qy',
+      '-p',
+      oldest,
+      '--override-channels',
+      '-c',
+      'conda-forge',
+      'nodejs=22.13',
+    ])
+  process.env.TEST_OLDEST_NODE = join(oldest, 'bin/node')
+  return () => rmSync(folder, { recursive: true })
+}

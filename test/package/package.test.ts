@@ -1,0 +1,92 @@
+import { readFileSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { describe, expect, test } from 'vitest'
+import { startProvider } from '../support/fixtures.ts'
+import { projectWith, providerEnv, run, tested } from './project.ts'
+
+const NODES = [
+  ['this Node', process.execPath],
+  ['Node 22.13', process.env.TEST_OLDEST_NODE],
+]
+const { peerDependencies } = JSON.parse(readFileSync('package.json', 'utf8'))
+const readme = readFileSync('README.md', 'utf8')
+
+test('publint and the types check pass', async () => {
+  expect(await run('.', 'publint', ['--strict', process.env.TEST_TARBALL])).toContain('All good')
+  expect(await run('.', 'attw', ['--profile', 'esm-only', process.env.TEST_TARBALL])).toContain('No problems found')
+})
+
+describe('with no optional package', () => {
+  const project = projectWith()
+
+  test.each(NODES)("every entry point but Mastra's works on %s, and a postgres:// URL asks for pg", async (_, node) => {
+    const script = `
+      for (const name of ['ai-sdk', 'fetch', 'postgres']) await import('cost-guard/' + name)
+      const { CostGuard } = await import('cost-guard')
+      const reserve = ledger => new CostGuard({ ledger, budgets: [{ scope: 'global', maxCost: 1 }] }).reserve({ maxCost: 0.1 })
+      await (await reserve()).settle(0.1)
+      await reserve('postgres://127.0.0.1/none').catch(error => console.log(error.message))`
+    expect(await run(project, node, ['--input-type=module', '-e', script])).toContain('npm install pg')
+    expect(await run(project, node, ['node_modules/.bin/cost-guard', 'verify'])).toContain('OK')
+  })
+})
+
+describe("the README's examples", () => {
+  const project = projectWith(
+    ...['@mastra/core', 'ai', '@ai-sdk/openai', 'openai', 'typescript', '@types/node'].map(tested),
+  )
+  const examples = [...readme.matchAll(/```ts\n(.*?)```/gs)].map(([, code], index) => ({
+    code,
+    file: `example-${index}.ts`,
+  }))
+
+  test.each(NODES)('run on %s, and the commands then report the bill', async (_, node) => {
+    const provider = await startProvider()
+    const env = { ...providerEnv(provider), COST_GUARD_LEDGER: `${provider.origin.slice(-5)}.db` }
+    for (const { code, file } of examples) {
+      writeFileSync(join(project, file), code)
+      await run(project, node, ['--experimental-strip-types', file], env)
+    }
+    const command = (...args: string[]) => run(project, node, ['node_modules/.bin/cost-guard', ...args], env)
+    for (const [, line] of readme.matchAll(/^npx cost-guard (?!dashboard)([^#\n]*)/gm))
+      await command(...line.trim().split(' '))
+    expect(JSON.parse(await command('report', '--by', 'model', '--json'))).toContainEqual({
+      key: 'openai/gpt-4o',
+      cost: provider.bill,
+      calls: 3,
+    })
+  })
+
+  test('pass a strict type check', async () => {
+    const flags = '--noEmit --strict --skipLibCheck --module nodenext --target es2022 --types node'.split(' ')
+    expect(
+      await run(project, 'node_modules/.bin/tsc', [...flags, ...examples.map(({ file }) => file), 'mastra-app.ts']),
+    ).toBe('')
+  })
+})
+
+describe.each([tested('@mastra/core'), `@mastra/core@${peerDependencies['@mastra/core'].replace('^', '')}`])(
+  '%s on Node 22.13',
+  mastra => {
+    const project = projectWith(mastra, tested('zod'))
+
+    test.each(['burst', 'loop', 'delegation', 'resume'])('keeps the ceiling through a %s', async scenario => {
+      const provider = await startProvider(({ body }) => {
+        const delegates = scenario === 'delegation' && !JSON.stringify(body).includes('You are the helper')
+        const toolCall = delegates ? { name: 'agent-helper', args: { prompt: 'Help' } } : { name: 'work', args: {} }
+        return scenario === 'burst' ? {} : { toolCall, tokens: 1150 }
+      })
+      const output = await run(
+        project,
+        process.env.TEST_OLDEST_NODE,
+        ['scenarios.mjs', scenario],
+        providerEnv(provider),
+      )
+      const { reason, booked } = JSON.parse(output.trim().split('\n').at(-1))
+      expect(provider.bill).toBeLessThanOrEqual(0.05)
+      expect(provider.bill).toBeGreaterThan(0.045)
+      expect(booked).toEqual([{ key: 'u1', cost: provider.bill, calls: provider.calls.length }])
+      expect(reason).toBe('over-budget')
+    })
+  },
+)
