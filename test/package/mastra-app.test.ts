@@ -48,7 +48,6 @@ test('one ledger lasts through mastra build and mastra dev, and Studio shows the
   await page.locator('textarea').first().fill('Hello')
   await page.keyboard.press('Enter')
   await page.getByText('Cost guard: cost limit exceeded').first().waitFor()
-  if (process.env.SHOT) await page.screenshot({ path: process.env.SHOT })
 
   expect(provider.calls).toHaveLength(2)
   expect(existsSync(join(project, '.cost-guard/ledger.db'))).toBe(true)

@@ -13,7 +13,7 @@ const readme = readFileSync('README.md', 'utf8')
 
 test('publint and the types check pass', async () => {
   expect(await run('.', 'publint', ['--strict', process.env.TEST_TARBALL])).toContain('All good')
-  expect(await run('.', 'attw', ['--profile', 'esm-only', process.env.TEST_TARBALL])).toContain('No problems found')
+  expect(await run('.', 'attw', ['--profile', 'esm-only', process.env.TEST_TARBALL])).toMatch(/from ESM\): 🟢/)
 })
 
 describe('with no optional package', () => {
