@@ -33,9 +33,3 @@ export function greatest(first: bigint, ...others: bigint[]): bigint {
 export function sum(amounts: bigint[]): bigint {
   return amounts.reduce((a, b) => a + b, 0n)
 }
-
-/** For a table: `$1,200.50`, with more places only where cents would hide the amount. */
-export function formatDollars(usd: number): string {
-  const places = usd === 0 || usd >= 100 ? 2 : usd >= 0.0001 ? 6 : 9
-  return usd.toLocaleString('en-US', { style: 'currency', currency: 'USD', maximumFractionDigits: places })
-}

@@ -1,6 +1,6 @@
 import type { Command } from 'commander'
-import { formatDollars } from '../budget/money.ts'
 import { parseUsd } from './arguments.ts'
+import { formatDollars } from './output.ts'
 import { inSession } from './session.ts'
 import { callLines, statusLines } from './views.ts'
 

@@ -1,7 +1,7 @@
 import { stringify } from 'csv-stringify/sync'
 import { DateTime } from 'luxon'
 import stringWidth from 'string-width'
-import { formatDollars } from '../budget/money.ts'
+import { formatUsd } from '../budget/money.ts'
 import { printable } from '../budget/printable.ts'
 import type { Progress } from '../ledger/queries/chunks.ts'
 
@@ -9,7 +9,8 @@ import type { Progress } from '../ledger/queries/chunks.ts'
 const MAX_PADDED_WIDTH = 60
 const PROGRESS_STEP_PERCENT = 10
 
-export type Column<Row> = [heading: string, cell: (row: Row) => string, align?: 'right']
+/** A cell is text, or a count, or an amount of dollars. */
+export type Column<Row> = [heading: string, cell: (row: Row) => string | number, kind?: 'count' | 'dollars']
 
 /** All that a command prints goes through here, so that no id can act on the terminal. */
 export class Output {
@@ -47,20 +48,37 @@ export class Output {
 }
 
 export function table<Row>(rows: Row[], columns: Column<Row>[]): string[] {
-  const grid = [
-    columns.map(([heading]) => heading),
-    ...rows.map(row => columns.map(([, cell]) => printable(cell(row)))),
-  ]
-  const widths = columns.map((_, index) =>
-    grid.reduce((most, cells) => Math.max(most, Math.min(stringWidth(cells[index] ?? ''), MAX_PADDED_WIDTH)), 0),
+  const padded = columns.map(([heading, cell, kind]) => {
+    const values = rows.map(cell)
+    const cells = [
+      heading,
+      ...(kind === 'dollars' ? alignedDollars(values.map(Number)) : values.map(value => printable(String(value)))),
+    ]
+    const width = cells.reduce((most, text) => Math.max(most, Math.min(stringWidth(text), MAX_PADDED_WIDTH)), 0)
+    return cells.map(text => {
+      const space = ' '.repeat(Math.max(0, width - stringWidth(text)))
+      return kind ? space + text : text + space
+    })
+  })
+  return Array.from({ length: rows.length + 1 }, (_, line) =>
+    padded
+      .map(cells => cells[line])
+      .join('  ')
+      .trimEnd(),
   )
-  const pad = (cell: string, index: number): string => {
-    const space = ' '.repeat(Math.max(0, (widths[index] ?? 0) - stringWidth(cell)))
-    return columns[index]?.[2] === 'right' ? space + cell : cell + space
-  }
-  return grid.map(cells => cells.map(pad).join('  ').trimEnd())
 }
 
-export function dollars<Row>(heading: string, amount: (row: Row) => number): Column<Row> {
-  return [heading, row => (Number.isFinite(amount(row)) ? formatDollars(amount(row)) : 'none'), 'right']
+/** All with as many places as the one that needs most. */
+function alignedDollars(amounts: number[]): string[] {
+  const places = amounts.reduce((most, usd) => Math.max(most, placesOf(usd)), 0)
+  return amounts.map(usd => (Number.isFinite(usd) ? formatDollars(usd, places) : 'none'))
+}
+
+/** `$1,200.50`, with more places where the amount has them. */
+export function formatDollars(usd: number, places = placesOf(usd)): string {
+  return usd.toLocaleString('en-US', { style: 'currency', currency: 'USD', minimumFractionDigits: places })
+}
+
+function placesOf(usd: number): number {
+  return Math.max(2, formatUsd(usd).split('.')[1]?.length ?? 0)
 }

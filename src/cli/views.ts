@@ -1,11 +1,11 @@
 import { NO_ID } from '../budget/ids.ts'
-import { formatDollars, sum, toNano, toUsd } from '../budget/money.ts'
+import { sum, toNano, toUsd } from '../budget/money.ts'
 import type { Entry } from '../ledger/queries/calls.ts'
 import type { Grant } from '../ledger/queries/grants.ts'
 import type { ReportRow } from '../ledger/queries/report.ts'
 import type { SubjectStatus } from '../ledger/queries/subjects.ts'
 import type { PriceDescription } from '../pricing/prices/describe-price.ts'
-import { dollars, type Output, table } from './output.ts'
+import { type Column, formatDollars, type Output, table } from './output.ts'
 
 export function statusLines(rows: SubjectStatus[], output: Output): string[] {
   const state = ({ blocked, strategy, granted }: SubjectStatus): string =>
@@ -14,9 +14,9 @@ export function statusLines(rows: SubjectStatus[], output: Output): string[] {
   return table(rows, [
     ['SUBJECT', row => row.scopeKey],
     ['WINDOW', row => row.window],
-    dollars('SPENT', row => row.spent),
-    dollars('HELD', row => row.held),
-    dollars('LIMIT', row => row.limit),
+    ['SPENT', row => row.spent, 'dollars'],
+    ['HELD', row => row.held, 'dollars'],
+    ['LIMIT', row => row.limit, 'dollars'],
     ['STATE', state],
     ['ROOM RETURNS', ({ roomAt, blocked }) => (roomAt ? output.time(roomAt) : blocked ? 'only by a grant' : '')],
   ])
@@ -33,8 +33,8 @@ export function reportLines(by: string, rows: ReportRow[]): string[] {
     [...rows, total],
     [
       [by.toUpperCase(), row => row.key],
-      dollars('COST', row => row.cost),
-      ['CALLS', row => String(row.calls), 'right'],
+      ['COST', row => row.cost, 'dollars'],
+      ['CALLS', row => row.calls, 'count'],
     ],
   )
   const hasNoIds = rows.length === 1 && rows[0]?.key === NO_ID
@@ -55,9 +55,9 @@ export function callLines(entries: Entry[], output: Output): string[] {
     ['ENTRY', row => row.id],
     ['TIME', row => output.time(row.at)],
     ['MODEL', row => row.model],
-    ['IN', row => String(row.inputTokens ?? ''), 'right'],
-    ['OUT', row => String(row.outputTokens ?? ''), 'right'],
-    dollars('COST', row => row.cost),
+    ['IN', row => row.inputTokens ?? '', 'count'],
+    ['OUT', row => row.outputTokens ?? '', 'count'],
+    ['COST', row => row.cost, 'dollars'],
     ['PAID BY', row => row.subjects.filter(subject => !/^(global$|run:|agentRun:)/.test(subject)).join(' ')],
     ['NOTE', note],
   ])
@@ -67,7 +67,7 @@ export function grantLines(grants: Grant[], output: Output): string[] {
   return table(grants, [
     ['TIME', row => output.time(row.at)],
     ['SUBJECT', row => row.subject],
-    dollars('AMOUNT', row => row.amount),
+    ['AMOUNT', row => row.amount, 'dollars'],
     ['UNTIL', row => (row.until ? output.time(row.until) : 'no end')],
   ])
 }
@@ -83,11 +83,12 @@ export function priceLines({
   const names = Object.keys(tiers[0]?.rates ?? {}) as (keyof PriceDescription['tiers'][number]['rates'])[]
   const rates = table(names, [
     ['PER MILLION TOKENS', name => name],
-    ...tiers.map(tier =>
-      dollars(
-        tier.aboveTokens > 0 ? `PROMPT OVER ${tier.aboveTokens}` : 'RATE',
-        (name: (typeof names)[number]) => tier.rates[name],
-      ),
+    ...tiers.map(
+      ({ aboveTokens, rates }): Column<(typeof names)[number]> => [
+        aboveTokens > 0 ? `PROMPT OVER ${aboveTokens}` : 'RATE',
+        name => rates[name],
+        'dollars',
+      ],
     ),
   ])
   return [

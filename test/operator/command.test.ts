@@ -63,7 +63,7 @@ onBothLedgers('the command', kind => {
     )
     expect(await command.json('report', '--by', 'model', '--until', '2026-01-01')).toEqual([])
     expect((await command('report', '--by', 'model')).out).toMatch(
-      new RegExp(`Total +\\$${provider.bill.toFixed(6).replace(/0+$/, '')} +2`),
+      new RegExp(`Total +\\$${provider.bill.toFixed(6).replace(/0+$/, '')}0* +2`),
     )
   })
 

@@ -1,8 +1,13 @@
 /** To the cent, or to two figures where that says more. No limit arrives as null. */
-export function dollars(usd: number | null): string {
+export function dollars(usd: number | null, fewestPlaces = 2): string {
   if (usd === null) return 'none'
   const places = usd > 0 && usd < 1 ? Math.min(9, Math.max(4, 1 - Math.floor(Math.log10(usd)))) : 2
-  return usd.toLocaleString('en-US', { style: 'currency', currency: 'USD', maximumFractionDigits: places })
+  return usd.toLocaleString('en-US', {
+    style: 'currency',
+    currency: 'USD',
+    minimumFractionDigits: fewestPlaces,
+    maximumFractionDigits: Math.max(places, fewestPlaces),
+  })
 }
 
 export function count(value: number | null): string {

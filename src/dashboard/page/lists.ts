@@ -40,7 +40,7 @@ export function budgetList(budgets: Budget[]): HTMLElement {
 
 export function refusalList(refusals: Received<Overview>['refusals']): HTMLElement[] {
   if (refusals.length === 0) return [emptyNote('Nothing has been refused.')]
-  return refusals.map(({ subject, reason, times, at, message }) => {
+  return refusals.map(({ subject, reason, model, times, at, message }) => {
     const when = element('small', '', `${times > 1 ? `${count(times)} times, last ` : ''}${time(at)}`)
     const heading = element(
       'div',
@@ -49,7 +49,7 @@ export function refusalList(refusals: Received<Overview>['refusals']): HTMLEleme
       element('span', `tag ${reason === 'over-budget' ? 'blocked' : 'near'}`, reason),
       when,
     )
-    return element('article', '', heading, element('p', '', message.replace(/^Cost guard: /, '')))
+    return element('article', '', heading, element('p', '', `${model} · ${message.replace(/^Cost guard: /, '')}`))
   })
 }
 
@@ -67,7 +67,7 @@ export function callList(calls: Call[]): HTMLElement {
     ['Model', row => row.model],
     ['Tokens in', row => count(row.inputTokens), 'number'],
     ['Tokens out', row => count(row.outputTokens), 'number'],
-    ['Cost', row => dollars(row.cost), 'number'],
+    ['Cost', row => dollars(row.cost, 4), 'number'],
     ['Note', callNote],
     ['Entry', row => row.id, 'id'],
   ])
