@@ -1,5 +1,5 @@
 import { costGuardFetch } from '../../src/adapters/fetch/index.ts'
-import { findRoute, modelIdOf } from '../../src/adapters/fetch/routes.ts'
+import { findRoute, modelIdsOf } from '../../src/adapters/fetch/routes.ts'
 import { CostGuardError } from '../../src/index.ts'
 import { tightInput } from '../../src/pricing/input/input-size.ts'
 import {
@@ -65,7 +65,7 @@ export async function replayThroughFetch(recordings: Recording[]): Promise<Findi
 
 /** A roomy budget never asks for the tight bound, so that is checked on its own. */
 async function tightBoundProblem({ url, request: body, totals }: Recording): Promise<string | undefined> {
-  const model = { provider: 'recorded', id: modelIdOf(new URL(url), body) ?? '' }
+  const model = { provider: 'recorded', id: modelIdsOf(new URL(url), body)[0] ?? '' }
   const request = findRoute(new URL(url))?.format?.describe(body, { model })
   if (!request || !totals || request.allowances.length > 0) return undefined
   const { tokens, allowances } = await tightInput(request)

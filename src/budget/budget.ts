@@ -28,7 +28,10 @@ export interface Budget {
 }
 
 export const BUDGET_RULES: Record<keyof BudgetOptions, Rule> = {
-  scope: [isScope, "'run', 'global', or the name of an id such as 'user', 'resource' or 'thread'"],
+  scope: [
+    value => isScope(value) && (value === value.toLowerCase() || !/^(run|global)$/i.test(value)),
+    "'run', 'global', or the name of an id such as 'user', 'resource' or 'thread'",
+  ],
   maxCost: [
     value => typeof value === 'function' || (Number.isFinite(value) && Number(value) > 0),
     'a finite, positive number of US dollars, or a function that returns one',

@@ -60,5 +60,5 @@ export function modelSubject(model: string): string {
 export function checkedSubject(text: unknown): string {
   const { scope, id } = parseSubject(typeof text === 'string' ? text : '')
   if (text === GLOBAL || (isScope(scope) && scope !== GLOBAL && isId(id))) return toSubject(scope, id)
-  throw invalidOption('the subject', "'global', or a scope and an id such as 'user:u1'", text)
+  throw invalidOption('the subject', "'global', or a scope and an id such as 'user:u1' or 'resource:u1'", text)
 }

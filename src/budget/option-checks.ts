@@ -37,7 +37,7 @@ export function checkOption(name: string, value: unknown, [accepts, expected]: R
 
 /** Unknown names are errors too: a misspelt option would otherwise leave its default in force. */
 export function checkOptions(options: unknown, rules: Record<string, Rule>, required: string[] = [], path = ''): void {
-  if (!isObject(options)) throw invalidOption(path || 'the options', 'an object', options)
+  if (!isObject(options)) throw invalidOption(path || 'the argument', 'an object', options)
   const prefix = path && `${path}.`
   const unknown = Object.keys(options).find(name => !Object.hasOwn(rules, name))
   if (unknown !== undefined) {

@@ -2,7 +2,7 @@ import type { Command } from 'commander'
 import { parseUsd } from './arguments.ts'
 import { formatDollars } from './output.ts'
 import { inSession } from './session.ts'
-import { callLines, statusLines } from './views.ts'
+import { blockerLines, callLines, grantLines, statusLines } from './views.ts'
 
 export function addActions(program: Command): void {
   program
@@ -15,13 +15,26 @@ export function addActions(program: Command): void {
       inSession(command, async ({ books, output, timeZone }) => {
         const grant = await books.grant(subject, usd, { until, timeZone })
         const rows = await books.subjects(grant.subject)
+        const blockers = await books.blockers(grant.subject)
         output.result(grant, () => [
           `Granted ${formatDollars(grant.amount)} to ${grant.subject}, ${grant.until ? `until ${output.time(grant.until)}` : 'with no end'}.`,
           '',
           ...(rows.length > 0
             ? statusLines(rows, output)
             : ['The ledger has not seen this subject yet. Check its spelling.']),
+          ...blockerLines(blockers, output),
         ])
+      }),
+    )
+
+  program
+    .command('revoke')
+    .description('end a grant now')
+    .argument('<grant>', 'an id from `grants`')
+    .action((id, _, command) =>
+      inSession(command, async ({ books, output }) => {
+        const grant = await books.revoke(id)
+        output.result(grant, () => grantLines([grant], output))
       }),
     )
 

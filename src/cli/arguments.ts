@@ -10,7 +10,7 @@ export function parseUsd(text: string): number {
 
   if (/^[\d.]+,\d+$/.test(digits)) {
     throw new InvalidArgumentError(
-      'It is ambiguous: the comma could mark decimals or thousands. Write it as 1.50 or 1500.',
+      'It is ambiguous: the comma could mark decimals or thousands. Use a point for decimals, and no other mark.',
     )
   }
   if (/^(.*sh)?\.\d+$/.test(digits)) {
@@ -18,7 +18,7 @@ export function parseUsd(text: string): number {
       "It is ambiguous: a shell leaves this of an unquoted $5.50. Write it as 5.50, 0.50 or '$5.50'.",
     )
   }
-  throw new InvalidArgumentError("Give US dollars, 0 or more, such as 5, 0.25 or '$5.00'.")
+  throw new InvalidArgumentError("Give US dollars with no sign, such as 5, 0.25 or '$5.00'.")
 }
 
 export function wholeNumber(least: number, most: number): (text: string) => number {

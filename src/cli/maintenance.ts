@@ -31,7 +31,7 @@ export function addMaintenance(program: Command): void {
         const result = await books.verify({ onProgress: output.progress })
         output.result(result, () =>
           result.ok
-            ? [`OK: the totals agree with all ${result.calls} calls.`]
+            ? [`OK: the totals agree with the entries. Calls checked: ${result.calls}.`]
             : ['The totals do not agree with the entries:', ...result.problems],
         )
         if (!result.ok) process.exitCode = 1
@@ -46,7 +46,7 @@ export function addMaintenance(program: Command): void {
       inSession(command, async ({ books, output, timeZone }) => {
         const pruned = await books.prune({ before, timeZone, onProgress: output.progress })
         output.result(pruned, () => [
-          `Dropped ${pruned.calls} calls from before ${output.time(pruned.before)}. No budget has changed.`,
+          `Calls dropped from before ${output.time(pruned.before)}: ${pruned.calls}. No budget has changed.`,
         ])
       }),
     )

@@ -1,9 +1,10 @@
 import { type Command, Option } from 'commander'
+import { parseSubject } from '../budget/ids.ts'
 import { describePrice } from '../pricing/prices/describe-price.ts'
 import { PriceList } from '../pricing/prices/price-list.ts'
 import { wholeNumber } from './arguments.ts'
 import { inSession, type Session } from './session.ts'
-import { callLines, grantLines, priceLines, reportLines, statusLines } from './views.ts'
+import { blockerLines, callLines, grantLines, priceLines, refusalLines, reportLines, statusLines } from './views.ts'
 
 const limitOption = (): Option =>
   new Option('--limit <rows>', 'the most rows to show').default(50).argParser(wholeNumber(1, 1_000_000))
@@ -17,7 +18,7 @@ export function addQueries(program: Command): void {
   program
     .command('status')
     .description('show who is blocked or nearest a limit, and when room returns')
-    .argument('[subject]', 'one subject such as user:u1, or a scope such as user')
+    .argument('[subject]', 'a subject such as user:u1, a scope such as user, or an id such as u1')
     .addOption(limitOption())
     .action((subject, { limit }, command) => inSession(command, session => status(session, subject, limit)))
 
@@ -27,7 +28,11 @@ export function addQueries(program: Command): void {
     .addOption(new Option('--csv', 'print CSV').conflicts('json'))
     .action(({ csv, ...options }, command) =>
       inSession(command, async ({ books, output, timeZone }) => {
-        const rows = await books.report({ ...options, timeZone })
+        const rows = await books.report({
+          ...options,
+          by: options.by.replace(/^(model|day)s?$/i, (_: string, word: string) => word.toLowerCase()),
+          timeZone,
+        })
         if (!csv) output.result(rows, () => reportLines(options.by, rows))
         else
           output.csv(
@@ -62,15 +67,16 @@ export function addQueries(program: Command): void {
   program
     .command('refusals')
     .description('list recent refusals with their reasons')
+    .argument('[subject]', 'such as user:u1')
     .addOption(limitOption())
-    .action(({ limit }, command) =>
+    .action((subject, { limit }, command) =>
       inSession(command, async ({ books, output }) => {
-        const refusals = await books.refusals({ limit })
-        const lines = refusals.flatMap(({ at, subject, reason, model, times, message }) => [
-          `${output.time(at)}  ${subject}  ${reason}  ${model}  ×${times}`,
-          `  ${message}`,
-        ])
-        output.result(refusals, () => (lines.length > 0 ? lines : ['Nothing has been refused.']))
+        const refusals = await books.refusals({ subject, limit })
+        output.result(refusals, () =>
+          refusals.length > 0
+            ? refusals.flatMap(refusal => refusalLines(refusal, output))
+            : ['Nothing has been refused.'],
+        )
       }),
     )
 
@@ -105,20 +111,28 @@ function moreRows(rows: unknown[], limit: number): string[] {
   return rows.length === limit ? ['', `These are the first ${limit}. Raise --limit for more.`] : []
 }
 
-async function status({ books, output }: Session, subject: string | undefined, limit: number): Promise<void> {
-  const rows = await books.subjects(subject, { limit })
-  if (subject !== undefined && rows.length === 0) {
+async function status(session: Session, name: string | undefined, limit: number): Promise<void> {
+  const { books, output } = session
+  const rows = await books.subjects(name, { limit })
+  if (name !== undefined && rows.length === 0) {
+    const [other] = await books.subjects(parseSubject(name).id || name, { limit: 1 })
     throw new Error(
-      `the ledger knows no subject ${subject}. Write it as scope:id, such as user:u1, or leave it out to list them.`,
+      `the ledger knows no subject ${name}. ${other ? `Did you mean ${other.scopeKey}?` : 'Leave it out to list those that it knows.'}`,
     )
   }
-  const blocked = new Set(rows.filter(row => row.blocked).map(row => row.scopeKey))
-  const refusals =
-    subject === undefined ? [] : (await books.refusals({ limit: 1000 })).filter(refusal => blocked.has(refusal.subject))
-  const why = refusals.slice(0, 5).flatMap(({ at, message }) => ['', `Refused at ${output.time(at)}: ${message}`])
+  const [only, ...others] = new Set(rows.map(row => row.scopeKey))
+  const why = name !== undefined && only && others.length === 0 ? await obstacleLines(session, only) : []
   output.result(rows, () =>
     rows.length > 0
       ? [...statusLines(rows, output), ...why, ...moreRows(rows, limit)]
       : ['No call has been checked against a budget yet.'],
   )
+}
+
+async function obstacleLines({ books, output }: Session, subject: string): Promise<string[]> {
+  const refusals = await books.refusals({ subject, limit: 3 })
+  return [
+    ...blockerLines(await books.blockers(subject), output),
+    ...refusals.flatMap(refusal => ['', ...refusalLines(refusal, output)]),
+  ]
 }

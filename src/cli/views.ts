@@ -2,6 +2,7 @@ import { NO_ID } from '../budget/ids.ts'
 import { sum, toNano, toUsd } from '../budget/money.ts'
 import type { Entry } from '../ledger/queries/calls.ts'
 import type { Grant } from '../ledger/queries/grants.ts'
+import type { Refusal } from '../ledger/queries/refusals.ts'
 import type { ReportRow } from '../ledger/queries/report.ts'
 import type { SubjectStatus } from '../ledger/queries/subjects.ts'
 import type { PriceDescription } from '../pricing/prices/describe-price.ts'
@@ -18,8 +19,16 @@ export function statusLines(rows: SubjectStatus[], output: Output): string[] {
     ['HELD', row => row.held, 'dollars'],
     ['LIMIT', row => row.limit, 'dollars'],
     ['STATE', state],
-    ['ROOM RETURNS', ({ roomAt, blocked }) => (roomAt ? output.time(roomAt) : blocked ? 'only by a grant' : '')],
+    ['MORE ROOM AT', ({ roomAt, blocked }) => (roomAt ? output.time(roomAt) : blocked ? 'only by a grant' : '')],
   ])
+}
+
+export function blockerLines(blockers: SubjectStatus[], output: Output): string[] {
+  return blockers.length > 0 ? ['', 'Its calls are blocked by a wider budget:', ...statusLines(blockers, output)] : []
+}
+
+export function refusalLines({ at, subject, reason, model, times, message }: Refusal, output: Output): string[] {
+  return [`${output.time(at)}  ${subject}  ${reason}  ${model}  refused ×${times}`, `  ${message}`]
 }
 
 export function reportLines(by: string, rows: ReportRow[]): string[] {
@@ -65,6 +74,7 @@ export function callLines(entries: Entry[], output: Output): string[] {
 
 export function grantLines(grants: Grant[], output: Output): string[] {
   return table(grants, [
+    ['GRANT', row => row.id],
     ['TIME', row => output.time(row.at)],
     ['SUBJECT', row => row.subject],
     ['AMOUNT', row => row.amount, 'dollars'],

@@ -44,7 +44,11 @@ export async function overview(ledger: Ledger, range: string, zone: string): Pro
   return { unit, starts: edges.slice(0, -1), models, subjects: subjects.slice(0, LISTED_ROWS), blocked, refusals }
 }
 
-export async function subjectDetail(ledger: Ledger, subject: string): Promise<SubjectDetail> {
+/** `name` may be a bare id. `budgets` are the subject's own, and any others that block it. */
+export async function subjectDetail(ledger: Ledger, name: string): Promise<SubjectDetail> {
   const books = new Books(ledger)
-  return { calls: await books.calls({ subject, limit: 100 }), budgets: await books.subjects(subject) }
+  const found = await books.subjects(name)
+  const subject = found[0]?.scopeKey
+  if (subject === undefined) return { budgets: [], calls: [] }
+  return { budgets: [...found, ...(await books.blockers(subject))], calls: await books.calls({ subject, limit: 100 }) }
 }

@@ -4,12 +4,13 @@ import { timeOrderedId } from '../budget/time-ordered-id.ts'
 import { flatQuote, type Quote, worstCase } from '../pricing/quote.ts'
 import { UnpricedModel } from '../pricing/tariff.ts'
 import { Account, type Headroom } from './account.ts'
-import { blocks, detailOf } from './checks.ts'
+import { type BudgetCheck, blocks, detailOf } from './checks.ts'
 import { reservationsOf, type Stall, stalls, withHoldsStalledBy } from './dependent-holds.ts'
 import { Hold } from './hold.ts'
 import * as messages from './messages.ts'
 import { timeWait } from './metrics.ts'
 import { failsOpen, type Payer } from './policy.ts'
+import { unlessAborted } from './unless-aborted.ts'
 import { reportThresholds } from './violations.ts'
 import { Waiter, wakeLines } from './waiting-line.ts'
 
@@ -50,7 +51,10 @@ interface Obstacle {
 
 /** Holds the worst case of a purchase on all of its budgets, waiting if it must. Throws its refusal. */
 export async function applyForHold(purchase: Purchase): Promise<Approval> {
-  return new Application(purchase, await Account.open(purchase.payers, purchase.name)).run()
+  return new Application(
+    purchase,
+    await unlessAborted(Account.open(purchase.payers, purchase.name), purchase.signal),
+  ).run()
 }
 
 class Application {
@@ -162,14 +166,14 @@ class Application {
   }
 
   /** Those ahead may be waiting for this call's own holds, so such a call does not queue. Nor does a free one. */
-  #isBehind(account: Account, subject: string, amount: Nano): boolean {
-    return amount > 0n && this.#waiter.isBehindOn(account.ledger, subject) && this.#ownHolds().length === 0
+  #isBehind(account: Account, check: BudgetCheck, amount: Nano): boolean {
+    return amount > 0n && this.#waiter.isBehindOn(account.ledger, check) && this.#ownHolds().length === 0
   }
 
   #mustQueue({ items }: Plan): boolean {
     if (this.#purchase.replaces) return false
     return items.some(({ account, amount }) =>
-      account.checks.some(check => blocks(check) && this.#isBehind(account, check.subject, amount)),
+      account.checks.some(check => blocks(check) && this.#isBehind(account, check, amount)),
     )
   }
 
@@ -180,7 +184,7 @@ class Application {
     const found =
       rooms.find(({ room, amount }) => amount > 0n && amount > room.free) ??
       (this.#mustQueue(plan)
-        ? rooms.find(({ account, room, amount }) => this.#isBehind(account, room.standing.check.subject, amount))
+        ? rooms.find(({ account, room, amount }) => this.#isBehind(account, room.standing.check, amount))
         : undefined)
     return found && { ...found, plan }
   }
@@ -226,7 +230,7 @@ class Application {
     )
     const stall: Stall = { holds, slack }
     if (holds.length > 0) stalls.add(stall)
-    await this.#waiter.wait(account.ledger, room.standing.check.subject, maxMs, {
+    await this.#waiter.wait(account.ledger, room.standing.check, maxMs, {
       signal: this.#purchase.signal,
       polls: holds.length > 0,
     })

@@ -9,6 +9,9 @@ import type { Balance } from '../ledger/store.ts'
 import { warn, warnOnce } from './log.ts'
 import * as messages from './messages.ts'
 import type { Payer } from './policy.ts'
+import { unlessAborted } from './unless-aborted.ts'
+
+const MAX_COST_TIME_LIMIT_MS = 10_000
 
 /** One payer's budget, applied to the subject that its ids name. */
 export interface BudgetCheck extends Check {
@@ -75,11 +78,13 @@ export async function resolveCheck(payer: Payer, budget: Budget): Promise<Budget
     new UncheckableBudget('invalid-limit', messages.invalidLimit(check.subject, problem), check)
   let usd: unknown
   try {
-    usd = typeof maxCost === 'function' ? await maxCost(payer.ids) : maxCost
+    usd = typeof maxCost === 'function' ? maxCost(payer.ids) : maxCost
+    if (typeof usd === 'object')
+      usd = await unlessAborted(Promise.resolve(usd), AbortSignal.timeout(MAX_COST_TIME_LIMIT_MS))
   } catch (error) {
     // Its message may hold a connection string, and refusals reach end users and the ledger.
-    warn(payer, `Cost guard: a maxCost function threw: ${messageOf(error)}`, 'maxCost threw')
-    throw invalid('threw an error')
+    warn(payer, `Cost guard: a maxCost function failed: ${messageOf(error)}`, 'maxCost threw')
+    throw invalid(`threw an error, or took over ${MAX_COST_TIME_LIMIT_MS / 1000} s`)
   }
   if (typeof usd !== 'number' || !(usd >= 0)) throw invalid(`returned ${describeValue(usd)}`)
   if (usd !== Number.POSITIVE_INFINITY) check.limit = toNano(Math.min(usd, MAX_USD))

@@ -21,6 +21,9 @@ const SETUP_FAILURE =
 const FETCH_SETUP_FAILURE =
   /^(bad port|unknown scheme)$|invalid header (name|value)|^Cannot convert argument to a ByteString/
 
+/** The credential libraries of AWS, Google and Azure throw plain errors. */
+const CREDENTIAL_FAILURE = /credential|SigV4|access token|invalid_grant|api.?key/i
+
 export function endingOfStatus(status: number): Ending {
   return GATEWAY_TIMEOUTS.includes(status) ? 'over' : 'unbilled'
 }
@@ -37,7 +40,8 @@ export function endingOfError(error: unknown): Ending {
       syscall === 'connect' ||
       CONNECT_FAILURE.test(String(code)) ||
       SETUP_FAILURE.test(String(name)) ||
-      FETCH_SETUP_FAILURE.test(String(message)),
+      FETCH_SETUP_FAILURE.test(String(message)) ||
+      (status === undefined && CREDENTIAL_FAILURE.test(`${name} ${message}`)),
   )
   return neverSent ? 'unbilled' : 'lost'
 }

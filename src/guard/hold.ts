@@ -1,4 +1,5 @@
 import { type Nano, sum, toUsd } from '../budget/money.ts'
+import { timeOrderedId } from '../budget/time-ordered-id.ts'
 import type { Ledger } from '../ledger/ledger.ts'
 import type { Charge } from '../pricing/charge.ts'
 import { detailOf, type Standing } from './checks.ts'
@@ -39,6 +40,16 @@ export class Hold {
     return this.subjects.includes(subject)
       ? sum(this.shares.filter(share => share.ledger === ledger).map(share => share.amount))
       : 0n
+  }
+
+  /** A way to book, for the same payers, a cost for which nothing was held. */
+  unheld(): Hold {
+    return new Hold(
+      timeOrderedId(),
+      this.ticket,
+      this.subjects,
+      this.shares.map(share => ({ ...share, amount: 0n })),
+    )
   }
 
   /** Books a charge in each ledger, or releases the hold where there is none. It never rejects for the ledger. */

@@ -6,7 +6,7 @@ import { isCalendar } from '../budget/window.ts'
 
 export const LIMIT_EXCEEDED = 'Cost guard: cost limit exceeded ({usage}/{limit})'
 
-const dollars = (usd = 0): string => `$${formatUsd(usd)}`
+const dollars = (usd = 0): string => `$${formatUsd(usd).replace(/\.\d$/, '$&0')}`
 
 export function fillIn(template: string, { usage, limit }: ViolationDetail): string {
   return template.replaceAll('{usage}', formatUsd(usage)).replaceAll('{limit}', formatUsd(limit))
@@ -19,9 +19,17 @@ function budgetOf({ scopeKey, scope, window = 'lifetime', limit }: ViolationDeta
 }
 
 export function overBudget(detail: ViolationDetail, leftUsd: number): string {
-  const need = detail.needed ? `The next call needs ${dollars(detail.needed)}, and` : 'The next call is not free, and'
-  const slides = detail.window === 'lifetime' ? '' : ', or wait for the window to move on'
-  return `${fillIn(LIMIT_EXCEEDED, detail)}. ${need} ${budgetOf(detail)} has ${dollars(leftUsd)} left. Raise maxCost${slides}.`
+  const { needed = 0, limit, scope, window } = detail
+  const need = needed > 0 ? `The next call needs room for ${dollars(needed)} at worst` : 'The next call is not free'
+  const ways = [
+    ...(needed > limit && limit > 0
+      ? ['send a smaller request']
+      : window === 'lifetime'
+        ? []
+        : ['wait for the window to move on']),
+    scope === 'run' ? 'raise maxCost' : 'allow more with maxCost or `cost-guard grant`',
+  ]
+  return `${fillIn(LIMIT_EXCEEDED, detail)}. ${need}, and ${budgetOf(detail)} has ${dollars(leftUsd)} left. To go on, ${ways.join(', or ')}.`
 }
 
 export function overWarningBudget(detail: ViolationDetail): string {

@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import type { Ledger } from '../ledger/ledger.ts'
-import { Answer } from '../pricing/answer.ts'
+import type { Answer } from '../pricing/answer.ts'
 import { type Charge, estimatedCharge, exactCharge } from '../pricing/charge.ts'
 import { rememberSizes } from '../pricing/input/billed-sizes.ts'
 import type { ModelRequest } from '../pricing/model-request.ts'
@@ -12,6 +12,7 @@ import type { Ending } from './failures.ts'
 import type { Hold, Share } from './hold.ts'
 import * as messages from './messages.ts'
 import { type RelayHooks, relay } from './relay.ts'
+import { isSameAnswer } from './stacking.ts'
 import { notify } from './violations.ts'
 
 /** How long an answer is read on after its caller has gone. */
@@ -20,6 +21,7 @@ const READ_ON_MS = 600_000
 export interface CallSetup {
   request: ModelRequest
   approval: Approval
+  answer: Answer
   tariffs: Map<Ledger, Tariff>
   callerSignal?: AbortSignal
   /** The cap that an outer guard gave this same request, which looks like the caller's own. */
@@ -36,7 +38,7 @@ export interface StreamReader<Chunk> {
 
 /** One request to a model, from its hold to its settlement. */
 export class ModelCall {
-  readonly answer = new Answer()
+  readonly answer: Answer
   readonly request: ModelRequest
   readonly hold: Hold
   /** The cap to send the request with, if it must change. */
@@ -53,13 +55,17 @@ export class ModelCall {
   readonly #markDone: () => void
   #source: ReadableStreamDefaultReader<unknown> | undefined
   #readOnTimer: NodeJS.Timeout | undefined
+  /** The answers to the requests that inner guards have taken over from this call. */
+  readonly #innerAnswers: Answer[] = []
   #ended = false
   #isAnswering = false
+  #isHandedOver = false
 
   constructor(setup: CallSetup) {
     const { approval, request, callerSignal, outerCap } = setup
     this.#setup = setup
     this.request = request
+    this.answer = setup.answer
     this.hold = approval.hold
     this.cap = approval.capped ? approval.outputTokens : undefined
     this.imposedCap = this.cap ?? outerCap
@@ -80,8 +86,10 @@ export class ModelCall {
   }
 
   /** A guard nearer the provider has seen this request, and will settle it. Returns the hold, if it is still this call's. */
-  handOver(): Hold | undefined {
+  handOver(innerAnswer: Answer): Hold | undefined {
+    this.#innerAnswers.push(innerAnswer)
     if (!this.isOutbound) return undefined
+    this.#isHandedOver = true
     this.#ended = true
     this.#markDone()
     return this.hold
@@ -121,6 +129,16 @@ export class ModelCall {
       await this.#settle(ending).finally(this.#markDone)
     }
     await this.done
+    await this.#bookIfMissed()
+  }
+
+  /** If what an inner guard took over was a side call after all, this answer is still to be booked, unheld. */
+  async #bookIfMissed(): Promise<void> {
+    const { answer } = this
+    if (!this.#isHandedOver || !answer.usageIsFinal || this.#innerAnswers.some(inner => isSameAnswer(answer, inner)))
+      return
+    this.#isHandedOver = false
+    await this.hold.unheld().end(share => this.#charge(share, 'over'))
   }
 
   readonly #onAbort = (): void => void this.#abandon()

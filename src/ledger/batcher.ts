@@ -5,6 +5,8 @@ import { LedgerFault, type Operation, type Reply, type Store, TIME_LIMIT_MS } fr
 /** Keeps one transaction short, since SQLite runs it on the event loop. */
 const MAX_BATCH = 128
 const MAX_RETRY_DELAY_MS = 100
+const LATE_MS = 100
+const GRACE_MS = 1000
 
 interface Pending {
   operation: Operation
@@ -25,7 +27,7 @@ export class Batcher {
   }
 
   /** Rejects with a `LedgerFault`, at the latest after the time limit. The operation may have been applied even so. */
-  submit(operation: Operation, timeLimitMs = TIME_LIMIT_MS): Promise<Reply> {
+  submit(operation: Operation): Promise<Reply> {
     return new Promise((resolve, reject) => {
       const finish =
         <T>(deliver: (value: T) => void) =>
@@ -35,7 +37,13 @@ export class Batcher {
           deliver(value)
         }
       const pending: Pending = { operation, done: false, resolve: finish(resolve), reject: finish(reject) }
-      const timer = setTimeout(() => pending.reject(this.#timedOut(timeLimitMs)), timeLimitMs)
+      const due = performance.now() + TIME_LIMIT_MS
+      const giveUp = (): void => pending.reject(this.#timedOut())
+      let timer = setTimeout(() => {
+        // A timer that is this late says that the process stood still, not that the ledger did.
+        if (performance.now() - due > LATE_MS) timer = setTimeout(giveUp, GRACE_MS)
+        else giveUp()
+      }, TIME_LIMIT_MS)
       this.#queue.push(pending)
       if (!this.#draining) void this.#drain()
     })
@@ -79,8 +87,8 @@ export class Batcher {
     return unsent
   }
 
-  #timedOut(timeLimitMs: number): LedgerFault {
+  #timedOut(): LedgerFault {
     const cause = this.#lastFault ? ` (${this.#lastFault.message})` : ''
-    return new LedgerFault('passing', `the ledger gave no answer in ${timeLimitMs / 1000} s${cause}`)
+    return new LedgerFault('passing', `the ledger gave no answer in ${TIME_LIMIT_MS / 1000} s${cause}`)
   }
 }

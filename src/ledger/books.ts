@@ -1,12 +1,12 @@
-import { aCount, aFunction, checkOptions } from '../budget/option-checks.ts'
+import { aCount, aFunction, aString, checkOptions } from '../budget/option-checks.ts'
 import type { Ledger } from './ledger.ts'
 import { type CallsOptions, correctCall, type Entry, listCalls } from './queries/calls.ts'
 import type { OnProgress } from './queries/chunks.ts'
-import { addGrant, type Grant, type GrantOptions, listGrants } from './queries/grants.ts'
+import { addGrant, type Grant, type GrantOptions, listGrants, revokeGrant } from './queries/grants.ts'
 import { type Pruned, type PruneOptions, prune } from './queries/prune.ts'
 import { listRefusals, type Refusal } from './queries/refusals.ts'
 import { type ReportOptions, type ReportRow, report } from './queries/report.ts'
-import { listSubjects, type SubjectStatus } from './queries/subjects.ts'
+import { listBlockers, listSubjects, type SubjectStatus } from './queries/subjects.ts'
 import { type Verification, verify } from './queries/verify.ts'
 
 const DEFAULT_ROWS = 50
@@ -19,10 +19,15 @@ export class Books {
     this.#ledger = ledger
   }
 
-  /** Where one subject (`'user:u1'`), a scope (`'user'`) or all of them stand: blocked first, then nearest their limits. */
+  /** Where a subject (`'user:u1'`), a scope (`'user'`), an id (`'u1'`) or all stand: blocked first, then nearest their limits. */
   async subjects(name?: string, options: { limit?: number } = {}): Promise<SubjectStatus[]> {
     checkOptions(options, { limit: aCount })
     return listSubjects(this.#ledger, name, options.limit ?? DEFAULT_ROWS)
+  }
+
+  /** The other budgets that block a subject's calls, such as its organization's. */
+  blockers(subject: string): Promise<SubjectStatus[]> {
+    return listBlockers(this.#ledger, subject)
   }
 
   /** Spend by scope, model or day, dearest first. */
@@ -36,14 +41,19 @@ export class Books {
   }
 
   /** Recent refusals, newest first. */
-  async refusals(options: { limit?: number } = {}): Promise<Refusal[]> {
-    checkOptions(options, { limit: aCount })
-    return listRefusals(this.#ledger, options.limit ?? DEFAULT_ROWS)
+  async refusals(options: { subject?: string; limit?: number } = {}): Promise<Refusal[]> {
+    checkOptions(options, { subject: aString, limit: aCount })
+    return listRefusals(this.#ledger, options.subject, options.limit ?? DEFAULT_ROWS)
   }
 
   /** Raises a subject's limits by this many US dollars, at once and for every process. */
   grant(subject: string, usd: number, options: GrantOptions = {}): Promise<Grant> {
     return addGrant(this.#ledger, subject, usd, options)
+  }
+
+  /** Ends a grant now. */
+  revoke(grantId: string): Promise<Grant> {
+    return revokeGrant(this.#ledger, grantId)
   }
 
   /** The record of grants, newest first. */

@@ -7,7 +7,6 @@ import {
   type HoldRecord,
   LEASE_MS,
   LedgerFault,
-  MAINTENANCE_TIME_LIMIT_MS,
   MAX_HOLD_MS,
   type Operation,
   type Probe,
@@ -73,7 +72,7 @@ export class Ledger {
 
   /** An operator's word on what an entry cost. Unlike a settlement, it either works now or fails. @internal */
   async correct(entry: EntryRecord): Promise<void> {
-    await this.#batcher.submit({ kind: 'settle', entry }, MAINTENANCE_TIME_LIMIT_MS)
+    await this.#batcher.submit({ kind: 'settle', entry })
   }
 
   /** The store's clock. Asking also charges any holds that have expired. @internal */

@@ -5,8 +5,8 @@ export const LEASE_MS = 60_000
 export const MAX_HOLD_MS = 3_600_000
 /** How long a caller waits for the ledger. */
 export const TIME_LIMIT_MS = 5000
-/** How long an operator does, whose work may touch every entry. */
-export const MAINTENANCE_TIME_LIMIT_MS = 600_000
+/** A correction rewrites the totals of this many later entries at most. Further back, it leaves an adjustment. */
+export const MAX_REWRITTEN_ENTRIES = 2000
 /** Refusals are counted by subject, reason and model, and only this many kinds are kept. */
 export const MAX_REFUSAL_ROWS = 1000
 

@@ -137,6 +137,12 @@ describe('caps', () => {
     await expectCeiling(guard, provider, 0.1)
   })
 
+  test("a cap above Claude's maximum is held as the maximum that is sent", async () => {
+    const { provider, guard, model } = await setUp('anthropic', {}, 2)
+    await generateText({ model, prompt: 'Hello', maxOutputTokens: 200_000 })
+    expect([provider.calls[0].cap, (await guard.calls())[0].held]).toEqual([64_000, expect.closeTo(0.96, 2)])
+  })
+
   test("an answer that hits the caller's own cap is not reported", async () => {
     const { guard, model } = await setUp('chat')
     await generateText({ model, prompt: 'Hello', maxOutputTokens: 100 })
@@ -156,6 +162,34 @@ describe('settlement', () => {
     await expect(generateText({ model, prompt: 'Hello', maxRetries: 0 })).rejects.toMatchObject({ statusCode: status })
     expect(await guard.calls()).toMatchObject(entries)
     expect(await spentBy(guard)).toBeLessThan(0.01)
+  })
+
+  test.each([
+    ['Could not load the default credentials', 0],
+    ['AWS SigV4 authentication requires AWS credentials', 0],
+    ['socket hang up', 1],
+  ])('the plain error "%s" books %i entries', async (message, count) => {
+    const { provider, guard, wrap } = await setUp('chat')
+    const model = wrap(models(provider, () => Promise.reject(new Error(message))).openai('gpt-4o'))
+    await expect(generateText({ model, prompt: 'Hello', maxRetries: 0 })).rejects.toThrow(message)
+    expect(await guard.calls()).toHaveLength(count)
+  })
+
+  test('an answer that failed, but has usage, is booked', async () => {
+    const { provider, guard, wrap } = await setUp('chat')
+    const failed = {
+      status: 'failed',
+      error: { message: 'Broke', type: 'server_error', code: 'server_error' },
+      usage: { input_tokens: 0, output_tokens: 9000 },
+    }
+    await expect(
+      generateText({
+        model: wrap(models(provider, async () => Response.json(failed)).openai('gpt-4o')),
+        prompt: 'Hello',
+        maxRetries: 0,
+      }),
+    ).rejects.toThrow('Broke')
+    expect(await guard.calls()).toMatchObject([{ cost: 0.09, estimated: false }])
   })
 
   test('a failure before sending books nothing', async () => {

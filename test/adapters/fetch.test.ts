@@ -219,6 +219,7 @@ describe("as the process's fetch", () => {
   test.each([
     ['GET', 'https://api.openai.com/v1/models'],
     ['POST', 'https://api.openai.com/v1/files'],
+    ['POST', 'https://api.openai.com/v1/conversations/c/items'],
     ['POST', 'https://api.openai.com/v1/moderations'],
     ['POST', 'https://api.openai.com/v1/responses/input_tokens'],
     ['POST', 'https://api.openai.com/v1/responses/resp_1/cancel'],
@@ -243,6 +244,9 @@ describe("as the process's fetch", () => {
     'https://api.openai.com/v1/audio/speech',
     'https://api.openai.com/v1/batches',
     'https://api.openai.com/v1/threads/t/runs',
+    'https://api.openai.com/v1/threads/runs',
+    'https://api.mistral.ai/v1/conversations',
+    'https://acme.cognitiveservices.azure.com/openai/fine_tuning/jobs',
     'https://api.anthropic.com/v1/messages/batches',
     'https://generativelanguage.googleapis.com/v1beta/cachedContents',
     'https://bedrock-runtime.us-east-1.amazonaws.com/model/m/converse',

@@ -1,4 +1,4 @@
-import { embed, generateText, wrapEmbeddingModel, wrapLanguageModel } from 'ai'
+import { defaultSettingsMiddleware, embed, generateText, wrapEmbeddingModel, wrapLanguageModel } from 'ai'
 import { describe, expect, test } from 'vitest'
 import { costGuardMiddleware } from '../../src/adapters/ai-sdk/index.ts'
 import { costGuardFetch } from '../../src/adapters/fetch/index.ts'
@@ -68,4 +68,58 @@ test("a middleware's own call to another model is a request of its own, and does
     prompt: 'Hello',
   })
   expect(await guard.report({ by: 'global' })).toMatchObject([{ cost: provider.bill, calls: 2 }])
+})
+
+describe("a middleware's own call to the same model", () => {
+  async function setUp(sideCall: (params) => object) {
+    const provider = await startProvider(({ cap }) => ({ tokens: cap === 16 ? 16 : 1000 }))
+    const processor = newProcessor({ maxCost: 0.1 })
+    const { openai } = models(provider)
+    const side = wrapLanguageModel({ model: openai('gpt-4o'), middleware: costGuardMiddleware(processor.guard) })
+    const transformParams = ({ params }) =>
+      side.doGenerate({ maxOutputTokens: 16, ...sideCall(params) }).then(() => params)
+    const agent = newAgent(provider, [processor], {
+      model: wrapLanguageModel({ model: openai('gpt-4o'), middleware: { transformParams } }),
+    })
+    for (let count = 0; count < 15; count++) await agent.generate('Hello', { modelSettings: { maxOutputTokens: 1000 } })
+    return { provider, processor }
+  }
+
+  test('is a request of its own', async () => {
+    const { provider, processor } = await setUp(() => ({ prompt: [{ role: 'system', content: 'Rewrite the query' }] }))
+    await expectCeiling(processor.guard, provider, 0.1)
+  })
+
+  test('that cannot be told from the real one still leaves both booked, and is reported', async () => {
+    const { provider, processor } = await setUp(({ prompt }) => ({ prompt }))
+    expect(await processor.guard.status()).toMatchObject([{ spent: provider.bill, held: 0 }])
+    expect(processor.violations.map(({ detail }) => detail.reason)).toContain('overrun')
+  })
+})
+
+test('a new signal and guard.run() between two guards do not make two requests of one', async () => {
+  const provider = await startProvider()
+  const guard = newGuard(0.05, { maxWaitMs: 0 })
+  const fetch = (url, init) =>
+    guard.run({ team: 'red' }, () => costGuardFetch(guard)(url, { ...init, signal: AbortSignal.any([init.signal]) }))
+  const model = wrapLanguageModel({
+    model: models(provider, fetch).openai('gpt-4o'),
+    middleware: costGuardMiddleware(guard),
+  })
+  await generateText({ model, system: 'Be brief', prompt: 'Hello' })
+  expect(await guard.report({ by: 'team' })).toEqual([{ key: 'red', cost: provider.bill, calls: 1 }])
+})
+
+test("the middleware, listed last, covers what a model's other middleware adds under a processor", async () => {
+  const provider = await startProvider({ tokens: 30_000 })
+  const processor = newProcessor({ maxCost: 0.3 })
+  const thinks = defaultSettingsMiddleware({
+    settings: { providerOptions: { anthropic: { thinking: { type: 'enabled', budgetTokens: 12_000 } } } },
+  })
+  const model = wrapLanguageModel({
+    model: models(provider).anthropic('claude-sonnet-4-5'),
+    middleware: [thinks, costGuardMiddleware(processor.guard)],
+  })
+  await newAgent(provider, [processor], { model }).generate('Hello')
+  await expectCeiling(processor.guard, provider, 0.3)
 })

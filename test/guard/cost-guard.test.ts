@@ -6,13 +6,14 @@ import { newGuard, refusalOf, spend, tempFolder, tempLedger, times } from '../su
 const budget = { scope: 'user', maxCost: 1 }
 
 test.each([
-  [undefined, /options must be an object/],
+  [undefined, /argument must be an object/],
   [{ budgets: [] }, /budgets must be a list such as/],
   [{ budgets: [{ maxCost: 1 }] }, /budgets\[0\]\.scope must be/],
   [
     { budgets: [budget, { scope: 'user', maxCost: '5' }] },
     /budgets\[1\]\.maxCost must be a finite, positive number.*'5'/,
   ],
+  [{ budgets: [{ ...budget, scope: 'Global' }] }, /scope must be 'run', 'global'/],
   [{ budgets: [{ ...budget, window: '0d' }] }, /window must be .*'lifetime'/],
   [{ budgets: [{ ...budget, window: 'day', timeZone: 'Tokyo' }] }, /timeZone must be an IANA time zone/],
   [
@@ -198,4 +199,34 @@ test('close finishes a settlement that nobody awaited, and refuses later calls',
   await guard.close()
   expect((await refusalOf(guard.reserve({ maxCost: 0.1 }))).message).toContain('has been closed')
   expect(await newGuard(1, { ledger }).status()).toMatchObject([{ spent: 0.1, held: 0 }])
+})
+
+test("a call does not queue behind one that waits for another guard's smaller limit", async () => {
+  const ledger = tempLedger()
+  const [small, large] = [newGuard(0.5, { ledger }), newGuard(1000, { ledger, maxWaitMs: 0 })]
+  const hold = await small.reserve({ maxCost: 0.4 })
+  const waiting = spend(small, {}, 0.4)
+  await sleep(20)
+  await spend(large, {}, 0.01)
+  await hold.release()
+  await waiting
+  expect(await large.status()).toMatchObject([{ spent: 0.41 }])
+})
+
+test('an abort ends the wait for a maxCost function that hangs', async () => {
+  const guard = newGuard({ budgets: [{ scope: 'global', maxCost: () => new Promise(() => {}) }] })
+  await expect(guard.reserve({ maxCost: 0.1, signal: AbortSignal.timeout(10) })).rejects.toMatchObject({
+    name: 'TimeoutError',
+  })
+})
+
+test('a process that stands still does not blame the ledger', async () => {
+  const guard = newGuard()
+  // Timers come due before the next immediate, in which the operation would be sent.
+  await new Promise(resolve => setImmediate(resolve))
+  const reserved = guard.reserve({ maxCost: 0.1 })
+  for (let turn = 0; turn < 100; turn++) await Promise.resolve()
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5300)
+  await (await reserved).settle(0.1)
+  expect(await guard.status()).toMatchObject([{ spent: 0.1 }])
 })

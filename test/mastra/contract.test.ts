@@ -7,7 +7,7 @@ import { asUser, callsWork, chunksOf, models, newAgent, newProcessor, tool, with
 
 describe('options', () => {
   test.each([
-    [undefined, /options must be an object/],
+    [undefined, /argument must be an object/],
     [{}, /maxCost must be a finite, positive number/],
     ...[0, -1, Number.NaN, Number.POSITIVE_INFINITY, '5', null].map(maxCost => [
       { maxCost },

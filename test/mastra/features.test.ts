@@ -4,6 +4,8 @@ import { noopLogger } from '@mastra/core/logger'
 import { Mastra } from '@mastra/core/mastra'
 import { ResponseCache } from '@mastra/core/processors'
 import { InMemoryStore } from '@mastra/core/storage'
+import { createStep, createWorkflow } from '@mastra/core/workflows'
+import { wrapLanguageModel } from 'ai'
 import { describe, expect, test, vi } from 'vitest'
 import { z } from 'zod'
 import { newGuard, spend, spentBy, startProvider, tempLedger, times } from '../support/fixtures.ts'
@@ -162,6 +164,19 @@ describe('a model swapped in after the guard', () => {
     },
   )
 
+  test("and never reached does not take another run's call", async () => {
+    const provider = await startProvider()
+    const processor = newProcessor({ maxCost: 1 })
+    const model = await newAgent(provider, []).getModel()
+    const stops = { id: 'stops', processLLMRequest: ({ abort }) => abort('no') }
+    await newAgent(provider, [processor, stops]).generate('Hello', {
+      ...asUser('alice'),
+      prepareStep: () => ({ model }),
+    })
+    await newAgent(provider, [processor], { model }).generate('Hello', asUser('bob'))
+    expect(await processor.guard.report({ by: 'resource' })).toMatchObject([{ key: 'bob', calls: 1 }])
+  })
+
   test('and shared between runs charges each its own calls, and an unguarded agent nothing', async () => {
     const provider = await startProvider(({ body }) => ({ tokens: Number(/\d+/.exec(JSON.stringify(body.input))[0]) }))
     const processor = newProcessor({ maxCost: 10 })
@@ -264,4 +279,38 @@ describe.each([
     await agent.getMastraInstance().stopWorkers?.()
     expect(await processor.guard.report({ by: 'run' })).toEqual([{ key: runId, cost: provider.bill, calls: 2 }])
   })
+})
+
+test('a tool still starts while the model is streaming, also after a refusal', async () => {
+  const provider = await startProvider()
+  const processor = newProcessor({ maxCost: 0.3 })
+  await spend(processor.guard, { resource: 'poor' }, 0.299)
+  const started = Promise.withResolvers()
+  // Keeps the end of the answer back until the tool has started, which only eager execution does.
+  const awaitsTool = new TransformStream({
+    transform: async (part, out) => out.enqueue(part.type === 'finish' ? await started.promise.then(() => part) : part),
+  })
+  const middleware = {
+    wrapStream: ({ doStream }) =>
+      doStream().then(result => ({ ...result, stream: result.stream.pipeThrough(awaitsTool) })),
+  }
+  const model = wrapLanguageModel({ model: models(provider).openai('gpt-4o'), middleware })
+  const agent = newAgent(provider, [processor], { model, tools: { work: tool(() => started.resolve() ?? 'done') } })
+  provider.script = callsWork
+  expect((await agent.generate('Hello', asUser('poor'))).tripwire).toBeDefined()
+  expect(await (await agent.stream('Hello', { ...asUser('u1'), maxSteps: 1 })).toolResults).toHaveLength(1)
+})
+
+test('guard.run() makes one run, with one payer, of a workflow of agents', async () => {
+  const provider = await startProvider()
+  const processor = newProcessor({ maxCost: 0.015, scope: 'run' })
+  const step = (id: string) => createStep(newAgent(provider, [processor], { id }))
+  const again = async () => ({ prompt: 'Again' })
+  const workflow = createWorkflow({ id: 'steps', inputSchema: z.object({ prompt: z.string() }), outputSchema: z.any() })
+  const run = await workflow.then(step('a')).map(again).then(step('b')).map(again).then(step('c')).commit().createRun()
+  const { status } = await processor.guard.run({ resource: 'alice' }, () =>
+    run.start({ inputData: { prompt: 'Hello' } }),
+  )
+  expect(status).toBe('tripwire')
+  expect(await processor.guard.report({ by: 'resource' })).toEqual([{ key: 'alice', cost: provider.bill, calls: 2 }])
 })

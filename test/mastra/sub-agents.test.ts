@@ -138,3 +138,29 @@ describe.each(['a plain model', 'a model with the middleware'])(
     })
   },
 )
+
+test('an agent that calls itself with a run id of its own stays in its run', async () => {
+  const provider = await startProvider(callsWork)
+  const processor = newProcessor({ maxCost: 0.05, scope: 'run' })
+  const work = tool(
+    async () => (await agent.generate('Again', { runId: `run-${provider.calls.length}`, maxSteps: 1 })).text,
+  )
+  const agent = newAgent(provider, [processor], { tools: { work } })
+  await agent.generate('Hello', { ...asUser('u1'), maxSteps: 1 })
+  expect(await processor.guard.report({ by: 'resource' })).toEqual([{ key: 'u1', cost: provider.bill, calls: 5 }])
+})
+
+test.each([
+  ['delegates to', delegates, 'ops'],
+  ['has a tool that calls', callsWork, 'bob'],
+])('where an unguarded agent %s a guarded one, case %#', async (_, first, payer) => {
+  const provider = await startProvider((_, index) => (index === 0 ? first : {}))
+  const processor = newProcessor({ maxCost: 1 })
+  const helper = helperOn(provider, [processor])
+  const work = tool(async () => (await helper.generate('Help', asUser('bob'))).text)
+  await newAgent(provider, [], first === delegates ? { agents: { helper } } : { tools: { work } }).generate(
+    'Hello',
+    asUser('ops'),
+  )
+  expect(await processor.guard.report({ by: 'resource' })).toMatchObject([{ key: payer, calls: 1 }])
+})

@@ -90,7 +90,7 @@ onBothLedgers('the books', kind => {
     test.each([
       ['2026-06-01', 2],
       ['7d', 3],
-      ['2027-01-01', 3],
+      ['tomorrow', 3],
     ])('pruning before %s drops %i calls and changes no budget', async (before, calls) => {
       const { guard, ids } = await history()
       await guard.correct(ids[0], 0.5)
@@ -116,6 +116,28 @@ onBothLedgers('the books', kind => {
       await guard.policy.ledger.query(damage)
       expect(await commandOn(ledger)('verify')).toMatchObject({ code: 1, out: expect.stringContaining('do not agree') })
     })
+  })
+
+  test('a correction from far back counts from its own date, without rewriting what came after', async () => {
+    const { guard, setClock } = await guardWithClock(kind, { budgets: budgets('24h') })
+    const id = await spend(guard, { user: 'u1' }, 0.5)
+    await setClock('2026-07-16T06:00Z')
+    await spend(guard, { user: 'u1' }, 0.2)
+    for (let round = 0; round < 21; round++) await Promise.all(times(100, () => spend(guard, { user: 'other' }, 0)))
+    const stored = () =>
+      guard.policy.ledger.query("SELECT cost FROM cost_guard.totals WHERE subject = 'user:u1' ORDER BY at")
+    const before = await stored()
+    await guard.correct(id, 0.9)
+    await guard.correct(id, 0.1)
+    expect(await stored()).toEqual(before)
+
+    await refusalOf(spend(guard, { user: 'u1' }, 0.9))
+    expect(await guard.subjects('u1')).toMatchObject([{ spent: 0.3, roomAt: new Date('2026-07-17T06:00Z') }])
+    expect(await guard.report({ by: 'day' })).toMatchObject([{ cost: 0.2 }, { key: '2026-07-15', cost: 0.1 }])
+    expect(await guard.report({ by: 'user' })).toMatchObject([{ key: 'u1', cost: 0.3 }, { cost: 0 }])
+    expect((await guard.verify()).problems).toEqual([])
+    await setClock('2026-07-16T12:00Z')
+    expect(await guard.status({ user: 'u1' })).toMatchObject([{ spent: 0.2 }])
   })
 
   test('verify and prune run beside traffic, over many chunks', async () => {

@@ -1,4 +1,5 @@
-import { readdirSync } from 'node:fs'
+import { readdirSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { parse } from 'csv-parse/sync'
 import { describe, expect, test } from 'vitest'
 import { billOf } from '../../simulator/provider.ts'
@@ -35,7 +36,30 @@ onBothLedgers('the command', kind => {
     expect((await command('grant', 'resource:busy', '$5.00')).out).toContain('Granted $5.00 to resource:busy')
     expect((await agent.generate('Hello', asUser('busy'))).tripwire).toBeUndefined()
     expect(await command.json('status', 'resource:busy')).toMatchObject([{ limit: 5.021, granted: 5, blocked: false }])
-    expect((await command('grants')).out).toMatch(/resource:busy +\$5\.00/)
+    const [, id] = /^(\S+) .* resource:busy +\$5\.00/m.exec((await command('grants')).out)
+    await command('revoke', id)
+    expect(await command.json('status', 'busy')).toMatchObject([
+      { scopeKey: 'resource:busy', limit: 0.021, blocked: true },
+    ])
+    expect((await command('status', 'user:busy')).err).toContain('Did you mean resource:busy?')
+  })
+
+  test('says when it is a wider budget that blocks a user, also after a grant to the user', async () => {
+    const ledger = await kind.create()
+    const guard = newGuard({
+      ledger,
+      budgets: [
+        { scope: 'user', maxCost: 5 },
+        { scope: 'team', maxCost: 1 },
+      ],
+    })
+    await spend(guard, { user: 'a', team: 'red' }, 1)
+    for (const args of [
+      ['status', 'user:a'],
+      ['grant', 'user:a', '5'],
+    ]) {
+      expect((await commandOn(ledger)(...args)).out).toMatch(/blocked by a wider budget:\n.*\nteam:red .* BLOCKED/)
+    }
   })
 
   test("reports equal the provider's bill", async () => {
@@ -84,12 +108,12 @@ onBothLedgers('the command', kind => {
     expect(await command.json('calls', '--estimated')).toEqual([])
     expect(await command('verify')).toMatchObject({
       code: 0,
-      out: expect.stringContaining('all 2 calls'),
+      out: expect.stringContaining('checked: 2.'),
       err: expect.stringContaining('100%'),
     })
     expect(await command('prune', '--before', 'now')).toMatchObject({
       code: 0,
-      out: expect.stringContaining('Dropped 2 calls'),
+      out: expect.stringContaining('UTC: 2.'),
     })
     expect(await processor.guard.status()).toMatchObject([{ spent: 0.21 }])
   })
@@ -121,6 +145,14 @@ onBothLedgers('the command', kind => {
     ])
     expect(await command.json('status', 'user:a:b')).toMatchObject([{ scopeKey: 'user:a:b', spent: 0.6 }])
   })
+})
+
+test("the project's .env may name the ledger", async () => {
+  const [cwd, ledger] = [tempFolder(), tempLedger()]
+  await spend(newGuard(1, { ledger }), {}, 0.1)
+  writeFileSync(join(cwd, 'package.json'), '{"name":"app"}')
+  writeFileSync(join(cwd, '.env'), `\ufeffCOST_GUARD_LEDGER="${ledger}"\r\n`)
+  expect((await runCommand(['status'], { cwd })).out).toMatch(/global +7d +\$0\.10/)
 })
 
 test('no command creates a ledger', async () => {
@@ -158,6 +190,7 @@ test.each([
   [['grant', 'u1', '5'], 2, /such as 'user:u1'/],
   [['grant', 'global', '1,50'], 2, /ambiguous: the comma/],
   [['report', '--by', 'user', '--since', '01/02/2026'], 2, /ambiguous: the day and the month/],
+  [['prune', '--before', '2099-01-01'], 2, /in the future/],
   [['report'], 2, /--by/],
   [['statsu'], 2, /Did you mean status/],
 ])('%j exits with %i', async (args, code, message) => {
@@ -187,7 +220,7 @@ describe('as people type them', () => {
     ['.00', /shell/],
     ['bash.50', /shell/],
     ['€5', /US dollars/],
-    ['-5', /0 or more/],
+    ['-5', /no sign/],
     ['', /US dollars/],
     ['1e3', /US dollars/],
   ])('the amount %j is refused', (text, message) => {

@@ -10,6 +10,11 @@ const NODES = [
 ]
 const { peerDependencies } = JSON.parse(readFileSync('package.json', 'utf8'))
 const readme = readFileSync('README.md', 'utf8')
+const examples = [...readme.matchAll(/```ts\n(.*?)```/gs)].map(([, code], index) => ({
+  code,
+  file: `example-${index}.ts`,
+}))
+const STRICT = '--noEmit --strict --skipLibCheck --module nodenext --target es2022 --types node'.split(' ')
 
 test('publint and the types check pass', async () => {
   expect(await run('.', 'publint', ['--strict', process.env.TEST_TARBALL])).toContain('All good')
@@ -35,10 +40,6 @@ describe("the README's examples", () => {
   const project = projectWith(
     ...['@mastra/core', 'ai', '@ai-sdk/openai', 'openai', 'typescript', '@types/node'].map(tested),
   )
-  const examples = [...readme.matchAll(/```ts\n(.*?)```/gs)].map(([, code], index) => ({
-    code,
-    file: `example-${index}.ts`,
-  }))
 
   test.each(NODES)('run on %s, and the commands then report the bill', async (_, node) => {
     const provider = await startProvider()
@@ -58,9 +59,13 @@ describe("the README's examples", () => {
   })
 
   test('pass a strict type check', async () => {
-    const flags = '--noEmit --strict --skipLibCheck --module nodenext --target es2022 --types node'.split(' ')
     expect(
-      await run(project, 'node_modules/.bin/tsc', [...flags, ...examples.map(({ file }) => file), 'mastra-app.ts']),
+      await run(project, 'node_modules/.bin/tsc', [
+        ...STRICT,
+        ...examples.map(({ file }) => file),
+        'mastra-app.ts',
+        'embedder.ts',
+      ]),
     ).toBe('')
   })
 })
@@ -90,3 +95,23 @@ describe.each([tested('@mastra/core'), `@mastra/core@${peerDependencies['@mastra
     })
   },
 )
+
+describe.each([
+  ['5', '2'],
+  ['6', '3'],
+])('with ai %s', (version, providerVersion) => {
+  const project = projectWith(
+    `ai@${version}`,
+    `@ai-sdk/openai@${providerVersion}`,
+    ...['openai', 'typescript', '@types/node'].map(tested),
+  )
+
+  test("the README's second example checks and runs", async () => {
+    const provider = await startProvider()
+    writeFileSync(join(project, 'example.ts'), examples[1].code)
+    await run(project, 'node_modules/.bin/tsc', [...STRICT, 'example.ts'])
+    expect(
+      await run(project, process.execPath, ['--experimental-strip-types', 'example.ts'], providerEnv(provider)),
+    ).toContain(`spent: ${Math.round((provider.bill + 0.03) * 1e9) / 1e9},`)
+  })
+})

@@ -254,3 +254,14 @@ describe('names', () => {
     expect(newGuard({ prices }).price('openai/gpt-4.1')).toMatchObject({ source: 'catalog', maxOutputTokens: 100 })
   })
 })
+
+test.each([
+  ['gpt-4o', 'gpt-4o-mini'],
+  ['production', 'gpt-4o'],
+])('the Azure deployment %s, asked for %s, is priced as gpt-4o', async (deployment, model) => {
+  const url = `https://acme.openai.azure.com/openai/deployments/${deployment}/chat/completions`
+  expect((await exchange(url, chat(model), chatAnswer(thousandOut))).entry).toMatchObject({
+    model: 'azure/gpt-4o',
+    cost: 0.01,
+  })
+})

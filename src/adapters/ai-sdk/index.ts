@@ -1,14 +1,23 @@
-import type { EmbeddingModelMiddleware, LanguageModelMiddleware } from 'ai'
+import type { LanguageModelMiddleware } from 'ai'
 import { CostGuardError } from '../../budget/cost-guard-error.ts'
 import { payersFor } from '../../guard/context.ts'
 import { type CostGuard, policyOf } from '../../guard/cost-guard.ts'
 import { meterEmbeddingModel, meterLanguageModel, notRetryable, type SdkCall } from './metered-model.ts'
 
+/** Spelt out, since `ai` has had a type for embedding middleware only since version 6. */
+export interface CostGuardMiddleware extends Pick<LanguageModelMiddleware, 'wrapGenerate' | 'wrapStream'> {
+  readonly specificationVersion: 'v3'
+  wrapEmbed<Options extends object, Result>(call: {
+    params: Options
+    model: { provider: string; modelId: string; doEmbed(options: Options): PromiseLike<Result> }
+  }): Promise<Result>
+}
+
 /**
  * For `wrapLanguageModel` and `wrapEmbeddingModel`. List it last, so that it sees the request as the provider will.
  * A refusal is thrown as a `CostGuardError`.
  */
-export function costGuardMiddleware(guard: CostGuard): LanguageModelMiddleware & EmbeddingModelMiddleware {
+export function costGuardMiddleware(guard: CostGuard): CostGuardMiddleware {
   const policy = policyOf(guard)
 
   async function through<Options extends object, Result>(
@@ -29,6 +38,7 @@ export function costGuardMiddleware(guard: CostGuard): LanguageModelMiddleware &
   }
 
   return {
+    specificationVersion: 'v3',
     wrapGenerate: call =>
       through(
         sdkCall => meterLanguageModel(sdkCall, false),

@@ -18,8 +18,11 @@ export function meterLanguageModel({ model, options, payers, send }: SdkCall, st
   const request = describeSdkCall(model, options, streamed)
   return meter(request, payers, options.abortSignal as AbortSignal | undefined, async call => {
     const capped = call.cap === undefined ? options : withSdkCap(model, options, call.cap)
-    const result = asObject(await send({ ...capped, abortSignal: call.signal }))
     const reader = new SdkAnswerReader(request, options, call.answer)
+    const result = await Promise.resolve(send({ ...capped, abortSignal: call.signal })).then(asObject, async error => {
+      if (reader.readError(error)) await call.complete('over')
+      throw error
+    })
     if (result.stream && !result.content) return withMeteredStream(result, call, reader)
     reader.readResult(result)
     await call.complete('over')

@@ -26,7 +26,8 @@ function hostnameOf(url: URL): string {
 }
 
 export function isModelHost(url: URL): boolean {
-  return MODEL_HOSTS.some(([host]) => host.test(hostnameOf(url)))
+  const isAzureOpenAi = hostnameOf(url).endsWith('.cognitiveservices.azure.com') && url.pathname.startsWith('/openai/')
+  return isAzureOpenAi || MODEL_HOSTS.some(([host]) => host.test(hostnameOf(url)))
 }
 
 export function providerOfHost(url: URL): string | undefined {

@@ -6,8 +6,9 @@ import { type CostGuard, policyOf } from '../../guard/cost-guard.ts'
 import { refuseUnmeterable } from '../../guard/early-checks.ts'
 import { endingOfStatus } from '../../guard/failures.ts'
 import { unpricedRoute } from '../../guard/messages.ts'
-import { meter, outerRequest } from '../../guard/meter.ts'
+import { meter } from '../../guard/meter.ts'
 import type { Payer } from '../../guard/policy.ts'
+import { outerRequest } from '../../guard/stacking.ts'
 import { tierOf } from '../../pricing/answer.ts'
 import { bareId } from '../../pricing/prices/model-names.ts'
 import type { Target, WireFormat } from '../../pricing/providers/wire-format.ts'
@@ -16,7 +17,7 @@ import { addressOf, isModelHost, isRegional, providerOfHost } from './hosts.ts'
 import { type Fetch, OutgoingRequest } from './outgoing-request.ts'
 import { noteIfQueued, settleIfQueued } from './queued-responses.ts'
 import { refusalResponse, withBody } from './responses.ts'
-import { findRoute, isStreamRoute, modelIdOf, responseIdOf } from './routes.ts'
+import { findRoute, isStreamRoute, modelIdsOf, responseIdOf } from './routes.ts'
 
 export interface CostGuardFetchOptions {
   /** What sends the requests. @default the process's `fetch` at the time of this call */
@@ -43,18 +44,17 @@ export function costGuardFetch(guard: CostGuard, options: CostGuardFetchOptions 
     }
 
     const body = route.bodyKeys.length > 0 ? await outgoing.readBody() : {}
-    const modelId = modelIdOf(url, body)
-    if (!isModelHost(url) && !(modelId && route.bodyKeys.some(key => key in body))) return outgoing.sendUnchanged(fetch)
+    const payers = payersFor(policy)
+    const targets = modelIdsOf(url, body).map(id => targetOf(url, id, outgoing.headers))
+    const target = targets.find(({ model }) => payers.some(({ prices }) => prices.find(model))) ?? targets.at(-1)
+    if (!isModelHost(url) && !(target && route.bodyKeys.some(key => key in body))) return outgoing.sendUnchanged(fetch)
     try {
-      if (route.format && modelId && Object.keys(body).length > 0) {
-        return await sendMetered(
-          { outgoing, body, format: route.format, target: targetOf(url, modelId, outgoing.headers), fetch },
-          payersFor(policy),
-        )
+      if (route.format && target && Object.keys(body).length > 0) {
+        return await sendMetered({ outgoing, body, format: route.format, target, fetch }, payers)
       }
       // A guard further out may understand the call, as the Mastra processor does Bedrock's.
       const name = `${url.host}${url.pathname}`
-      if (!outerRequest()) await refuseUnmeterable(payersFor(policy), 'unpriced', name, unpricedRoute(`POST ${name}`))
+      if (!outerRequest()) await refuseUnmeterable(payers, 'unpriced', name, unpricedRoute(`POST ${name}`))
     } catch (error) {
       if (!(error instanceof CostGuardError)) throw error
       return refusalResponse(error, route.format?.family ?? familyOf(url))

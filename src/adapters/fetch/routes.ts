@@ -32,8 +32,8 @@ const ROUTES: [path: RegExp, route: Route][] = [
 
 const FREE_ROUTES = [
   /(\/count_tokens|\/input_tokens|:(countTokens|computeTokens|cancel|fetchPredictOperation))$/,
-  /\/(cancel|moderations|tokenize[\w-]*|detokenize|threads(\/[^/]+(\/messages(\/[^/]+)?)?)?|assistants(\/[^/]+)?)$/,
-  /\/(files|uploads?|conversations|skills|organizations?|keys|oauth|auth)([/:]|$)/,
+  /\/(cancel|moderations|tokenize[\w-]*|detokenize|threads(\/(?!runs$)[^/]+(\/messages(\/[^/]+)?)?)?|assistants(\/[^/]+)?)$/,
+  /\/(files|uploads?|skills|organizations?|keys|oauth|auth)([/:]|$)/,
   /\/(vector_stores|fileSearchStores)(?!.*\/search$)/,
   /\/chat\/completions\/[^/]+$/,
 ]
@@ -53,14 +53,19 @@ export function findRoute(url: URL): Route | undefined {
   if (known || !isModelHost(url)) return known
   const isFree =
     FREE_ROUTES.some(pattern => pattern.test(path)) ||
+    // At Mistral, a conversation runs a model.
+    (/openai|azure/.test(url.hostname) && /\/conversations(\/|$)/.test(path)) ||
     (url.hostname.includes('aiplatform') && !VERTEX_MODEL_PATH.test(path))
   return isFree ? undefined : { bodyKeys: [] }
 }
 
-export function modelIdOf(url: URL, body: Json): string | undefined {
+/** The names that a request gives its model, the one that decides first. An Azure deployment's may say nothing. */
+export function modelIdsOf(url: URL, body: Json): string[] {
   const path = pathOf(url)
   const inPath = /\/(?:models|endpoints|tunedModels)\/([^/]+):\w+$/.exec(path)?.[1]?.replace('%40', '@')
-  return inPath ?? asString(body.model) ?? /\/deployments\/([^/]+)/.exec(path)?.[1]
+  return (inPath ? [inPath] : [/\/deployments\/([^/]+)/.exec(path)?.[1], asString(body.model)]).filter(
+    id => id !== undefined,
+  )
 }
 
 export function isStreamRoute(url: URL): boolean {

@@ -86,9 +86,7 @@ async function enter(
   context: Context | undefined,
   resumedId?: string,
 ): Promise<{ run: AgentRun; options: Json }> {
-  // Mastra starts a thread's next queued run from within the last one.
-  const isNextRun = context instanceof AgentRun && context.agent === agent && given.runId !== undefined && !resumedId
-  const parent = isNextRun ? context.parent : context
+  const parent = context instanceof AgentRun && followsOn(context, agent, given) ? context.parent : context
   const { processors, added, settings } = await processorsFor(agent, given, Boolean(parent?.payers.length))
   const guards = processors.flatMap(processor => joiners.get(processor) ?? [])
 
@@ -102,10 +100,15 @@ async function enter(
       : undefined) ??
     timeOrderedId()
   const savedIds = ownsRun && resumedId ? await savedIdsOf(guards, resumedId) : undefined
-  const run = new AgentRun({ parent, agent, runId, savedIds })
+  const run = new AgentRun({
+    parent,
+    agent,
+    runId,
+    savedIds,
+    isDelegate: ownsRun && (await isDelegate(parent, agent, given)),
+  })
 
-  const { resource = settings.resourceId, thread = settings.threadId } = asObject(settings.memory)
-  run.memory = { resource, thread: asObject(thread).id ?? thread }
+  run.memory = memoryOf(settings)
   const request = { requestContext: settings.requestContext as RequestContext | undefined, ...run.memory }
   try {
     run.identify(idsOf(trusted(request, guards.length > 0 && guards.every(guard => guard.trustsClient))))
@@ -117,6 +120,24 @@ async function enter(
 
   const changes = { ...(added && { inputProcessors: processors }), ...(ownsRun && !knownId && { runId }) }
   return { run, options: Object.keys(changes).length > 0 ? { ...given, ...changes } : given }
+}
+
+function memoryOf(options: Json): AgentRun['memory'] {
+  const { resource = options.resourceId, thread = options.threadId } = asObject(options.memory)
+  return { resource, thread: asObject(thread).id ?? thread }
+}
+
+/** Mastra starts a thread's next queued run from within the last one. A tool cannot: it would wait for its own run. */
+function followsOn(last: AgentRun, agent: Agent, options: Json): boolean {
+  const { thread } = memoryOf(options)
+  return last.agent === agent && options.runId !== undefined && thread !== undefined && thread === last.memory.thread
+}
+
+/** Whether Mastra has handed the agent a task, with a resource and thread that it made up. */
+async function isDelegate(parent: Context | undefined, agent: Agent, options: Json): Promise<boolean> {
+  if (!(parent instanceof AgentRun && parent.agent instanceof Agent)) return false
+  const agents = await parent.agent.listAgents({ requestContext: options.requestContext as RequestContext | undefined })
+  return Object.values(agents).some(({ id }) => id === agent.id)
 }
 
 /** The run's input processors. A call's own list replaces the agent's, but never removes its guards. */

@@ -20,15 +20,17 @@ export class AgentRun implements Context {
   memory: { resource?: unknown; thread?: unknown } = {}
   readonly #runId: string
   readonly #savedIds: Ids | undefined
+  readonly #isDelegate: boolean
   readonly #own = new Map<object, Payer>()
   #mastraIds: Ids = {}
 
   /** `savedIds` are those that the run was charged to before it was suspended. */
-  constructor(setup: { parent?: Context; agent?: object; runId: string; savedIds?: Ids }) {
+  constructor(setup: { parent?: Context; agent?: object; runId: string; savedIds?: Ids; isDelegate?: boolean }) {
     this.parent = setup.parent
     this.agent = setup.agent
     this.#runId = setup.runId
     this.#savedIds = setup.savedIds
+    this.#isDelegate = setup.isDelegate ?? false
   }
 
   get ids(): Ids {
@@ -37,10 +39,6 @@ export class AgentRun implements Context {
 
   get payers(): Payer[] {
     return [...(this.parent?.payers ?? []), ...this.#own.values()]
-  }
-
-  get isSubAgent(): boolean {
-    return Boolean(this.parent?.payers.length)
   }
 
   identify(mastraIds: Ids): void {
@@ -61,17 +59,25 @@ export class AgentRun implements Context {
     return this
   }
 
+  /** Later ids win. */
   #resolve(mastraIds: Ids, ownIds: Ids): Ids {
-    // Mastra makes up a sub-agent's resource and thread.
-    if (this.isSubAgent) return mergeIds({ run: this.#runId }, ownIds, this.parent?.ids)
-    const isPartOfRun = this.parent?.ids.run !== undefined
+    const { parent } = this
+    if (parent?.payers.length) return mergeIds({ run: this.#runId }, ownIds, parent.ids)
+    const inherited = mergeIds({ run: this.#runId }, parent?.ids)
+    const part = inherited.run === this.#runId ? {} : { [AGENT_RUN]: this.#runId }
     return mergeIds(
-      { run: this.#runId },
+      inherited,
       mastraIds,
+      this.#isDelegate ? inherited : {},
       ownIds,
-      this.parent?.ids,
-      isPartOfRun ? { [AGENT_RUN]: this.#runId } : {},
+      declaredIds(parent),
+      part,
       this.#savedIds,
     )
   }
+}
+
+/** The ids of the nearest `guard.run()`, as opposed to those that an unguarded agent happens to have. */
+function declaredIds(context: Context | undefined): Ids | undefined {
+  return context instanceof AgentRun ? declaredIds(context.parent) : context?.ids
 }

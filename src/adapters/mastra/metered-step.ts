@@ -1,5 +1,6 @@
 import { CostGuardError } from '../../budget/cost-guard-error.ts'
 import { asObject, asObjects, type Json } from '../../budget/json.ts'
+import { currentContext } from '../../guard/context.ts'
 import type { SdkModel } from '../../pricing/providers/ai-sdk-request.ts'
 import { meterLanguageModel, notRetryable } from '../ai-sdk/metered-model.ts'
 import type { AgentRun } from './agent-run.ts'
@@ -45,38 +46,32 @@ export function meteredModel(model: MastraModel, step: Step): MastraModel {
 }
 
 const STEP = Symbol('cost-guard.step')
-/** For each model that is metered in place, the step that it is about to serve. */
-const expected = new WeakMap<MastraModel, { step?: Step }>()
-/** A retry comes with the same prompt. */
-const stepsByPrompt = new WeakMap<object, Step>()
+/** For each model that is metered in place, the runs that have swapped it in. */
+const swappedIn = new WeakMap<MastraModel, WeakMap<object, Step>>()
 
 /**
  * For a model that was swapped in after the guard, when it is too late to hand Mastra a proxy. Other runs may
- * share the instance, so the returned prompt carries the step, under a symbol that no provider sends.
+ * share the instance, so a call is known by its context or, for a step that runs outside that, by a symbol
+ * on the returned prompt, which no provider sends.
  */
 export function meterInPlace<Message extends object>(model: MastraModel, prompt: Message[], step: Step): Message[] {
-  const next = expected.get(model) ?? patch(model)
-  next.step = step
+  const steps = swappedIn.get(model) ?? patch(model)
+  steps.set(step.run, step)
   return prompt.map(message => ({ ...message, [STEP]: step }))
 }
 
-function patch(model: MastraModel): { step?: Step } {
-  const next: { step?: Step } = {}
+function patch(model: MastraModel): WeakMap<object, Step> {
+  const steps = new WeakMap<object, Step>()
   for (const name of METHODS) {
     const original = model[name].bind(model)
     model[name] = options => {
-      const prompt = Object(options.prompt)
-      const tagged = (asObjects(prompt) as { [STEP]?: Step }[]).find(message => message[STEP])?.[STEP]
-      // A later processor may have rebuilt the prompt.
-      const step = tagged ?? stepsByPrompt.get(prompt) ?? next.step
-      if (!step) return original(options)
-      if (next.step === step) next.step = undefined
-      stepsByPrompt.set(prompt, step)
-      return send(step, model, original, options, name)
+      const tagged = (asObjects(options.prompt) as { [STEP]?: Step }[]).find(message => message[STEP])?.[STEP]
+      const step = tagged ?? steps.get(currentContext() ?? {})
+      return step ? send(step, model, original, options, name) : original(options)
     }
   }
-  expected.set(model, next)
-  return next
+  swappedIn.set(model, steps)
+  return steps
 }
 
 async function send(

@@ -1,5 +1,5 @@
 import { modelSubject } from '../../budget/ids.ts'
-import { LEASE_MS, MAX_HOLD_MS, MAX_REFUSAL_ROWS } from '../store.ts'
+import { LEASE_MS, MAX_HOLD_MS, MAX_REFUSAL_ROWS, MAX_REWRITTEN_ENTRIES } from '../store.ts'
 
 /**
  * Every entry moves the `global` total, so writers would queue on that subject whatever else they locked.
@@ -39,6 +39,8 @@ DECLARE
   original cost_guard.entries;
   new_cost bigint;
   new_basis text;
+  new_seq bigint;
+  named text;
 BEGIN
   FOR latest IN SELECT * FROM cost_guard.entries WHERE id = entry->>'id' ORDER BY seq + 0 LOOP
     IF original.seq IS NULL THEN original := latest; END IF;
@@ -51,10 +53,19 @@ BEGIN
            ELSE latest.basis = 'expired' OR (latest.basis = 'estimated' AND new_basis = 'exact' AND NOT only_if_expired) END) THEN
     INSERT INTO cost_guard.entries (id, corrects, at, cost, held, basis, model, input_tokens, output_tokens, subjects)
     VALUES (original.id, original.seq, now, new_cost, original.held, new_basis, original.model,
-            (entry->>'inputTokens')::bigint, (entry->>'outputTokens')::bigint, original.subjects);
-    UPDATE cost_guard.totals SET cost = cost + new_cost - latest.cost
-    WHERE subject = ANY (ARRAY(SELECT jsonb_array_elements_text(original.subjects::jsonb)) || ('${modelSubject('')}' || original.model))
-      AND at >= original.at AND seq >= original.seq;
+            (entry->>'inputTokens')::bigint, (entry->>'outputTokens')::bigint, original.subjects)
+    RETURNING seq INTO new_seq;
+    FOR named IN SELECT jsonb_array_elements_text(original.subjects::jsonb || to_jsonb('${modelSubject('')}' || original.model)) LOOP
+      IF new_seq - original.seq <= ${MAX_REWRITTEN_ENTRIES} THEN
+        UPDATE cost_guard.totals SET cost = cost + new_cost - latest.cost
+        WHERE subject = named AND at >= original.at AND seq >= original.seq;
+      ELSE
+        INSERT INTO cost_guard.adjustments AS known
+        SELECT subject, at, seq, new_cost - latest.cost FROM cost_guard.totals
+        WHERE subject = named AND at >= original.at AND seq + 0 = original.seq ORDER BY at LIMIT 1
+        ON CONFLICT (subject, at, seq) DO UPDATE SET amount = known.amount + excluded.amount;
+      END IF;
+    END LOOP;
   END IF;
   RETURN true;
 END $$;
@@ -85,13 +96,13 @@ BEGIN
   FOR reading IN
     SELECT probe, (probe->>'limit')::bigint AS "limit",
       coalesce((SELECT cost FROM cost_guard.totals WHERE subject = probe->>'subject' ORDER BY at DESC, seq DESC LIMIT 1), 0)
-        - coalesce((SELECT cost FROM cost_guard.totals WHERE subject = probe->>'subject'
-                      AND at < coalesce(now - (probe->>'spanMs')::bigint + 1, (probe->>'since')::bigint)
-                    ORDER BY at DESC, seq DESC LIMIT 1), 0) AS spent,
+        - coalesce((SELECT cost FROM cost_guard.totals WHERE subject = probe->>'subject' AND at < since ORDER BY at DESC, seq DESC LIMIT 1), 0)
+        + (SELECT coalesce(sum(amount), 0)::bigint FROM cost_guard.adjustments WHERE subject = probe->>'subject' AND at >= since) AS spent,
       coalesce((SELECT amount FROM cost_guard.held WHERE subject = probe->>'subject'), 0) AS held,
       (SELECT coalesce(sum(amount), 0)::bigint FROM cost_guard.grants WHERE subject = probe->>'subject' AND expires_at > now) AS granted,
       (SELECT limits FROM cost_guard.limits WHERE subject = probe->>'subject') AS limits
-    FROM jsonb_array_elements(probes) probe
+    FROM jsonb_array_elements(probes) probe,
+      LATERAL (SELECT coalesce(now - (probe->>'spanMs')::bigint + 1, (probe->>'since')::bigint) AS since) start
   LOOP
     balances := balances || format('{"spent":"%s","held":"%s","granted":"%s"}', reading.spent, reading.held, reading.granted);
     IF wanted > 0 AND reading.spent + reading.held + wanted > reading.limit + reading.granted THEN placed := false; END IF;

@@ -27,6 +27,14 @@ CREATE TABLE cost_guard.totals (
   PRIMARY KEY (subject, at, seq)
 );
 
+CREATE TABLE cost_guard.adjustments (
+  subject text COLLATE "C" NOT NULL,
+  at bigint NOT NULL,
+  seq bigint NOT NULL,
+  amount bigint NOT NULL,
+  PRIMARY KEY (subject, at, seq)
+);
+
 CREATE TABLE cost_guard.holds (
   id text COLLATE "C" PRIMARY KEY,
   amount bigint NOT NULL CHECK (amount >= 0),

@@ -1,18 +1,18 @@
-import {
-  LedgerFault,
-  MAINTENANCE_TIME_LIMIT_MS,
-  type Operation,
-  type Reply,
-  type SqlValue,
-  type Store,
-  TIME_LIMIT_MS,
-} from '../store.ts'
+import { LedgerFault, type Operation, type Reply, type SqlValue, type Store, TIME_LIMIT_MS } from '../store.ts'
 import { needsMigration, toFault } from './faults.ts'
 import { FORMAT, migrationSql } from './migrations.ts'
 import { type PgClient, type PoolSource, withClient } from './pool.ts'
 
+/** For a migration, or an operator's question about every entry. */
+const MAINTENANCE_TIME_LIMIT_MS = 120_000
+
 /** Under a stricter default, the snapshot would date from before the wait for the lock. */
 const READ_COMMITTED = 'SET TRANSACTION ISOLATION LEVEL READ COMMITTED'
+
+/** Every query is written to go by index, in small steps. The planner, left alone, reads whole tables for some. */
+const INDEXES_ONLY = ['jit', 'enable_seqscan', 'enable_bitmapscan', 'enable_hashjoin', 'enable_mergejoin']
+  .map(name => `SET LOCAL ${name} = off`)
+  .join('; ')
 
 type Results<Row> = { rows: Row[] }
 
@@ -33,8 +33,7 @@ export class PostgresStore implements Store {
   apply(operations: Operation[]): Promise<Reply[]> {
     const json = JSON.stringify(operations, (_, value) => (typeof value === 'bigint' ? String(value) : value))
     const sql = `${READ_COMMITTED}; SET LOCAL lock_timeout = ${TIME_LIMIT_MS}; SELECT cost_guard.apply(${FORMAT}, '${Buffer.from(json).toString('base64')}') AS replies`
-    const isCorrection = operations.some(operation => operation.kind === 'settle' && operation.entry.basis === 'manual')
-    return this.#use(isCorrection ? MAINTENANCE_TIME_LIMIT_MS : TIME_LIMIT_MS, async client => {
+    return this.#use(TIME_LIMIT_MS, async client => {
       const results = (await client.query(sql)) as Results<{ replies: string }>[]
       return JSON.parse(results.at(-1)?.rows[0]?.replies ?? '', (_, value) =>
         typeof value === 'string' ? BigInt(value) : value,
@@ -44,7 +43,7 @@ export class PostgresStore implements Store {
 
   query<Row>(sql: string, values: SqlValue[]): Promise<Row[]> {
     return this.#use(MAINTENANCE_TIME_LIMIT_MS, async client => {
-      await client.query(`BEGIN; ${READ_COMMITTED}; SET LOCAL jit = off`)
+      await client.query(`BEGIN; ${READ_COMMITTED}; ${INDEXES_ONLY}`)
       const { rows } = (await client.query(sql, values)) as Results<Row>
       await client.query('COMMIT')
       return rows

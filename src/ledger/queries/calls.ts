@@ -46,7 +46,8 @@ const COLUMNS = `entry.id, entry.at, entry.model, entry.cost AS first_cost, entr
 /** The conditions on `entry` only spare most rows the look-up of `latest`. */
 const FILTERS = {
   estimated: "AND entry.basis <> 'exact' AND latest.basis IN ('estimated', 'expired')",
-  overruns: 'AND latest.cost > entry.held',
+  overruns: `AND (entry.cost > entry.held OR entry.id IN (SELECT id FROM cost_guard.entries WHERE corrects IS NOT NULL))
+    AND latest.cost > entry.held`,
 }
 
 export async function listCalls(ledger: Ledger, options: CallsOptions): Promise<Entry[]> {

@@ -1,7 +1,7 @@
 import { checkedSubject } from '../../budget/ids.ts'
 import { type Moment, parseMoment } from '../../budget/moment.ts'
 import { isUsd, MAX_USD, toNano } from '../../budget/money.ts'
-import { checkOption, checkOptions } from '../../budget/option-checks.ts'
+import { aString, checkOption, checkOptions } from '../../budget/option-checks.ts'
 import { timeOrderedId } from '../../budget/time-ordered-id.ts'
 import { aTimeZone, calendarPeriod, durationMs } from '../../budget/window.ts'
 import type { Ledger } from '../ledger.ts'
@@ -69,6 +69,18 @@ async function oneWindowOn(ledger: Ledger, subject: string, now: number): Promis
   return spanMs === undefined
     ? (calendarPeriod({ name: tightest.window, timeZone: tightest.timeZone }, now)?.end ?? FOREVER)
     : now + spanMs
+}
+
+/** The record stays, with its end moved to now. */
+export async function revokeGrant(ledger: Ledger, id: string): Promise<Grant> {
+  checkOption("the grant's id", id, aString)
+  const [row] = await ledger.query<Row>(
+    `UPDATE cost_guard.grants SET expires_at = CASE WHEN expires_at > $2 THEN $2 ELSE expires_at END WHERE id = $1
+     RETURNING id, subject, amount, at, expires_at`,
+    [id.trim().toLowerCase(), await ledger.now()],
+  )
+  if (!row) throw new RangeError(`Cost guard: there is no grant ${id}. Give a whole id from \`grants\`.`)
+  return toGrant(row)
 }
 
 /** Newest first, ended ones too. */

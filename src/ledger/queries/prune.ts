@@ -32,7 +32,12 @@ export async function prune(ledger: Ledger, options: PruneOptions): Promise<Prun
   checkOptions(options, { before: aMoment, timeZone: aTimeZone, onProgress: aFunction }, ['before'])
   const { timeZone, onProgress } = options
   const now = await ledger.now()
-  const before = Math.min(parseMoment(options.before, { name: 'before', now, timeZone }), now)
+  const asked = parseMoment(options.before, { name: 'before', now, timeZone })
+  if (asked > now + DAY_MS)
+    throw new TypeError(
+      "Cost guard: before is in the future, which would drop every call. If you mean that, give 'now'.",
+    )
+  const before = Math.min(asked, now)
   const totalsBefore = Math.min(before, now - (await longestWindowMs(ledger)))
   const [last] = await ledger.query<{ seq: Integer }>(
     'SELECT seq FROM cost_guard.totals WHERE subject = $1 AND at < $2 ORDER BY at DESC, seq DESC LIMIT 1',

@@ -1,8 +1,8 @@
-import { GLOBAL, isScope, parseSubject } from '../../budget/ids.ts'
+import { GLOBAL, parseSubject } from '../../budget/ids.ts'
 import { toNano } from '../../budget/money.ts'
 import type { Ledger } from '../ledger.ts'
 import type { Check, RememberedLimit } from '../probes.ts'
-import { rangeOf } from './sql.ts'
+import { FOREVER, rangeOf } from './sql.ts'
 
 /** A scope with more subjects than this, as runs soon have, is searched among the latest calls only. */
 const MAX_LISTED_SUBJECTS = 10_000
@@ -10,15 +10,18 @@ const LATEST_CALLS = 2000
 
 type Row = { subject: string; limits: string }
 
-/** The checks that subjects were last put to: one subject's, a scope's, or with no `name` those of most. */
+/** The checks that subjects were last put to: those of a subject, a scope or a bare id, or with no `name` those of most. */
 export async function rememberedChecks(ledger: Ledger, name: string | undefined): Promise<Check[]> {
   // A subject that was refused its very first call is known from that alone.
   const refused = await ledger.query<Row>(
     'SELECT subject, limits FROM cost_guard.refusals WHERE limits IS NOT NULL ORDER BY at',
   )
   const isWanted = ({ subject }: Row): boolean =>
-    name === undefined || subject === name || parseSubject(subject).scope === name
-  const rows = [...refused.filter(isWanted), ...(await limitRows(ledger, name, refused))]
+    name === undefined || [subject, ...Object.values(parseSubject(subject))].includes(name)
+  const rows = [
+    ...refused.filter(isWanted),
+    ...(await (name === undefined ? mostRows(ledger, refused) : namedRows(ledger, name))),
+  ]
 
   return [...new Map(rows.map(({ subject, limits }) => [subject, limits]))].flatMap(([subject, limits]) =>
     (JSON.parse(limits) as RememberedLimit[]).map(({ strategy, limit, ...window }) => ({
@@ -30,25 +33,41 @@ export async function rememberedChecks(ledger: Ledger, name: string | undefined)
   )
 }
 
-async function limitRows(ledger: Ledger, name: string | undefined, refused: Row[]): Promise<Row[]> {
-  if (name !== undefined)
-    return isScope(name) && name !== GLOBAL
-      ? rowsOfScope(ledger, name, Number.MAX_SAFE_INTEGER)
-      : rowsOf(ledger, [name])
-
-  const pages: Row[][] = []
-  const crowded = new Set<string>()
+async function listScopes(ledger: Ledger): Promise<string[]> {
+  const scopes: string[] = []
   for (let after = ''; ; ) {
-    const [next] = await ledger.query<Row>(
-      'SELECT subject, limits FROM cost_guard.limits WHERE subject > $1 ORDER BY subject LIMIT 1',
+    const [next] = await ledger.query<{ subject: string }>(
+      'SELECT subject FROM cost_guard.limits WHERE subject > $1 ORDER BY subject LIMIT 1',
       [after],
     )
-    if (!next) break
+    if (!next) return scopes
     const { scope } = parseSubject(next.subject)
-    const rows = next.subject === GLOBAL ? [next] : await rowsOfScope(ledger, scope, MAX_LISTED_SUBJECTS + 1)
+    scopes.push(scope)
+    after = scope === GLOBAL ? GLOBAL : rangeOf(scope)[1]
+  }
+}
+
+async function namedRows(ledger: Ledger, name: string): Promise<Row[]> {
+  const exact = await rowsOf(ledger, [name])
+  if (exact.length > 0) return exact
+  const scopes = await listScopes(ledger)
+  return scopes.includes(name)
+    ? rowsOfScope(ledger, name, FOREVER)
+    : rowsOf(
+        ledger,
+        scopes.map(scope => `${scope}:${name}`),
+      )
+}
+
+async function mostRows(ledger: Ledger, refused: Row[]): Promise<Row[]> {
+  const pages: Row[][] = []
+  const crowded = new Set<string>()
+  for (const scope of await listScopes(ledger)) {
+    const rows = await (scope === GLOBAL
+      ? rowsOf(ledger, [GLOBAL])
+      : rowsOfScope(ledger, scope, MAX_LISTED_SUBJECTS + 1))
     if (rows.length > MAX_LISTED_SUBJECTS) crowded.add(scope)
     else pages.push(rows)
-    after = next.subject === GLOBAL ? GLOBAL : rangeOf(scope)[1]
   }
   if (crowded.size > 0) {
     const latest = await ledger.query<{ subjects: string }>(

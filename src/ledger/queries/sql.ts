@@ -16,3 +16,7 @@ export const WITH_LATEST = `cost_guard.entries latest
 
 /** A scope's subjects sort between these two, as `;` follows `:`. */
 export const rangeOf = (scope: string): [after: string, before: string] => [`${scope}:`, `${scope};`]
+
+/** What late corrections add to a subject's totals, for those of its entries that meet the condition. */
+export const adjustedBy = (subject: string, condition: string): string =>
+  `(SELECT coalesce(sum(amount), 0) FROM cost_guard.adjustments WHERE subject = ${subject} AND ${condition})`

@@ -1,12 +1,13 @@
 import type { Strategy } from '../../budget/budget.ts'
-import { checkedSubject, isScope, parseSubject } from '../../budget/ids.ts'
+import { checkedSubject, GLOBAL, parseSubject, storable } from '../../budget/ids.ts'
 import { greatest, type Nano, toUsd } from '../../budget/money.ts'
 import { calendarPeriod, durationMs, type WindowName, windowStart } from '../../budget/window.ts'
 import type { Ledger } from '../ledger.ts'
 import type { Check } from '../probes.ts'
 import type { Balance } from '../store.ts'
+import { lastSubjectsOf } from './last-subjects.ts'
 import { rememberedChecks } from './remembered-checks.ts'
-import { dateOf, FOREVER, type Integer } from './sql.ts'
+import { adjustedBy, dateOf, FOREVER, type Integer } from './sql.ts'
 import { totalBefore } from './totals.ts'
 
 /** Keeps each read short, since it shares the ledger's lock with traffic. */
@@ -61,7 +62,7 @@ interface Standing {
 /** Blocked subjects first, then those nearest their limits. */
 export async function listSubjects(ledger: Ledger, name: string | undefined, limit: number): Promise<SubjectStatus[]> {
   const now = await ledger.now()
-  const wanted = name === undefined || isScope(name) ? name : checkedSubject(name)
+  const wanted = name === undefined ? undefined : storable(name)
   const checks = await rememberedChecks(ledger, wanted)
   // A subject that no budget has covered may still have spent.
   if (checks.length === 0 && wanted && (await totalBefore(ledger, wanted, FOREVER)).calls > 0) {
@@ -95,6 +96,15 @@ export async function listSubjects(ledger: Ledger, name: string | undefined, lim
     })
   }
   return statuses
+}
+
+/** Goes by the subjects of the last call that was booked. */
+export async function listBlockers(ledger: Ledger, name: string): Promise<SubjectStatus[]> {
+  const subject = checkedSubject(name)
+  const others = new Set([GLOBAL, ...(subject === GLOBAL ? [] : await lastSubjectsOf(ledger, [subject]))])
+  const wider = [...others].filter(other => other !== subject && parseSubject(other).scope !== 'run')
+  const statuses = await Promise.all(wider.map(other => listSubjects(ledger, other, FOREVER)))
+  return statuses.flat().filter(({ blocked }) => blocked)
 }
 
 /** What each subject was refused for lack of room, where no call of its has been booked since. */
@@ -133,7 +143,8 @@ async function roomAt(ledger: Ledger, standing: Standing, now: number): Promise<
   if (spanMs === undefined) return period ? new Date(period.end) : null
   const total = await totalBefore(ledger, check.subject, FOREVER)
   const [leaving] = await ledger.query<{ at: Integer }>(
-    'SELECT at FROM cost_guard.totals WHERE subject = $1 AND at >= $2 AND cost >= $3 ORDER BY at, seq LIMIT 1',
+    `SELECT at FROM cost_guard.totals total
+     WHERE subject = $1 AND at >= $2 AND cost + ${adjustedBy('$1', 'at <= total.at')} >= $3 ORDER BY at, seq LIMIT 1`,
     [check.subject, windowStart(check.window, now), total.cost - mayStay],
   )
   return leaving ? dateOf(Number(leaving.at) + spanMs) : null

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { Nano } from '../../budget/money.ts'
 import type { Ledger } from '../ledger.ts'
-import { type Integer, rangeOf } from './sql.ts'
+import { adjustedBy, type Integer, rangeOf } from './sql.ts'
 
 export interface Total {
   cost: Nano
@@ -22,8 +22,8 @@ export function minus(later: Total, earlier: Total = NOTHING): Total {
 
 /** All that a subject had spent before this time. */
 export async function totalBefore(ledger: Ledger, subject: string, time: number): Promise<Total> {
-  const sql =
-    'SELECT cost, calls FROM cost_guard.totals WHERE subject = $1 AND at < $2 ORDER BY at DESC, seq DESC LIMIT 1'
+  const sql = `SELECT cost + ${adjustedBy('$1', 'at < $2')} AS cost, calls
+    FROM cost_guard.totals WHERE subject = $1 AND at < $2 ORDER BY at DESC, seq DESC LIMIT 1`
   return toTotal((await ledger.query<Row>(sql, [subject, time]))[0])
 }
 
@@ -40,7 +40,7 @@ export async function totalsBefore(ledger: Ledger, scope: string, time: number):
          SELECT (SELECT min(subject) FROM cost_guard.totals WHERE subject > found.subject AND subject < $2), place + 1
          FROM found WHERE subject IS NOT NULL AND place < ${SUBJECTS_PER_QUERY}
        )
-       SELECT subject, (SELECT cost ${latest}) AS cost, (SELECT calls ${latest}) AS calls
+       SELECT subject, (SELECT cost ${latest}) + ${adjustedBy('found.subject', 'at < $3')} AS cost, (SELECT calls ${latest}) AS calls
        FROM found WHERE subject IS NOT NULL ORDER BY place`,
       [after, end, time],
     )

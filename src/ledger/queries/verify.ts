@@ -3,7 +3,7 @@ import { GLOBAL } from '../../budget/ids.ts'
 import { formatUsd } from '../../budget/money.ts'
 import type { Ledger } from '../ledger.ts'
 import { AFTER_FROM, chunksOfEntries, chunksOfTotals, type OnProgress, UP_TO_THROUGH } from './chunks.ts'
-import { type Integer, usdOf } from './sql.ts'
+import { adjustedBy, type Integer, usdOf } from './sql.ts'
 
 const MAX_PROBLEMS = 100
 
@@ -42,7 +42,8 @@ export async function verify(ledger: Ledger, onProgress?: OnProgress): Promise<V
     // The chunk starts one row early, to know what its first total added.
     const [tally, ...wrong] = await ledger.query<Step>(
       `WITH steps AS (
-         SELECT total.*, entry.id,
+         SELECT total.subject, total.at, total.seq, added_calls, entry.id,
+           added + ${adjustedBy('total.subject', 'at = total.at AND seq = total.seq')} AS added,
            (SELECT cost FROM cost_guard.entries WHERE id = entry.id ORDER BY seq + 0 DESC LIMIT 1) AS cost
          FROM (
            SELECT subject, at, seq, cost - coalesce(lag(cost) OVER run, 0) AS added, calls - coalesce(lag(calls) OVER run, 0) AS added_calls

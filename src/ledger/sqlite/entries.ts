@@ -1,6 +1,6 @@
 import { GLOBAL, modelSubject } from '../../budget/ids.ts'
 import type { Nano } from '../../budget/money.ts'
-import type { Basis, EntryRecord } from '../store.ts'
+import { type Basis, type EntryRecord, MAX_REWRITTEN_ENTRIES } from '../store.ts'
 import type { Connection } from './connection.ts'
 
 /** An entry as its last correction left it, with the place and date of the original. */
@@ -42,6 +42,11 @@ export function bookEntry(db: Connection, entry: EntryRecord, at: number): void 
   }
 }
 
+const MOVE_TOTALS = 'UPDATE totals SET cost = cost + ? WHERE subject = ? AND at >= ? AND seq >= ?'
+const ADJUST_TOTALS = `INSERT INTO adjustments (amount, subject, at, seq)
+  SELECT ?, subject, at, seq FROM totals WHERE subject = ? AND at >= ? AND seq = ? ORDER BY at LIMIT 1
+  ON CONFLICT DO UPDATE SET amount = amount + excluded.amount`
+
 /** Moves the totals from the original charge on. A refund dated now would become free credit as the window slides. */
 export function correctEntry(
   db: Connection,
@@ -50,10 +55,10 @@ export function correctEntry(
   now: number,
 ): void {
   const subjects: string[] = JSON.parse(booked.subjects)
-  insertEntry(db, { ...correction, held: booked.held, model: booked.model, subjects }, now, booked.seq)
+  const seq = insertEntry(db, { ...correction, held: booked.held, model: booked.model, subjects }, now, booked.seq)
   for (const subject of [...subjects, modelSubject(booked.model)]) {
     db.run(
-      'UPDATE totals SET cost = cost + ? WHERE subject = ? AND at >= ? AND seq >= ?',
+      seq - booked.seq <= MAX_REWRITTEN_ENTRIES ? MOVE_TOTALS : ADJUST_TOTALS,
       correction.cost - booked.cost,
       subject,
       booked.at,

@@ -28,6 +28,14 @@ export const MIGRATIONS = [
     PRIMARY KEY (subject, at, seq)
   ) STRICT, WITHOUT ROWID;
 
+  CREATE TABLE adjustments (
+    subject TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    amount INTEGER NOT NULL,
+    PRIMARY KEY (subject, at, seq)
+  ) STRICT, WITHOUT ROWID;
+
   CREATE TABLE holds (
     id TEXT PRIMARY KEY,
     amount INTEGER NOT NULL CHECK (amount >= 0),

@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import type { DatabaseSync } from 'node:sqlite'
 import { LedgerFault, newerFormat } from '../store.ts'
@@ -50,6 +50,8 @@ export function openDatabase(location: SqliteLocation): DatabaseSync {
 }
 
 function prepareFolder({ path, isDefault, mustExist }: SqliteLocation): void {
+  if (existsSync(path) && statSync(path).isDirectory())
+    throw new LedgerFault('lasting', `${path} is a folder. Name a file in it, such as ledger.db`)
   if (mustExist) {
     if (existsSync(path)) return
     throw new LedgerFault(

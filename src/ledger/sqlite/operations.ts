@@ -97,7 +97,8 @@ function read(db: Connection, { subject, since, spanMs }: Probe, now: number): R
     `SELECT
        coalesce((SELECT cost FROM totals WHERE subject = probe.subject ORDER BY at DESC, seq DESC LIMIT 1), 0)
          - coalesce((SELECT cost FROM totals WHERE subject = probe.subject AND at < probe.since
-                     ORDER BY at DESC, seq DESC LIMIT 1), 0) AS spent,
+                     ORDER BY at DESC, seq DESC LIMIT 1), 0)
+         + (SELECT coalesce(sum(amount), 0) FROM adjustments WHERE subject = probe.subject AND at >= probe.since) AS spent,
        (SELECT coalesce(sum(amount), 0) FROM held WHERE subject = probe.subject) AS held,
        (SELECT coalesce(sum(amount), 0) FROM grants WHERE subject = probe.subject AND expires_at > probe.now) AS granted,
        (SELECT limits FROM limits WHERE subject = probe.subject) AS limits

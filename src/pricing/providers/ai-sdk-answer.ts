@@ -1,4 +1,4 @@
-import { asObject, asObjects, asString, type Json } from '../../budget/json.ts'
+import { asObject, asObjects, asString, type Json, parseJson } from '../../budget/json.ts'
 import { isObject } from '../../budget/option-checks.ts'
 import { type Answer, optionalTokens, tokens, type Usage } from '../answer.ts'
 import type { ModelRequest } from '../model-request.ts'
@@ -37,6 +37,15 @@ export class SdkAnswerReader {
       this.readPart(part)
     }
     this.#readFinish(result, true)
+  }
+
+  /** A provider package throws for an answer that failed or that it cannot parse. Says whether that still had usage. */
+  readError(error: unknown): boolean {
+    const body = asObject(parseJson(String(asObject(error).responseBody)))
+    const raw = body.usage ?? body.usageMetadata
+    if (!isObject(raw)) return false
+    this.#readFinish({ usage: { raw } }, true)
+    return true
   }
 
   /** Returns true for the last part. */

@@ -63,7 +63,7 @@ export function describeSdkCall(sdkModel: SdkModel, call: Json, streamed: boolea
     },
     prompt,
     answers: asCount(options.n) ?? 1,
-    outputCap: cap === undefined ? undefined : cap + added,
+    outputCap: cap === undefined ? undefined : sentCap(model, cap, added),
     thinkingBudget: added || asCount(asObject(options.reasoning).max_tokens),
     reasons:
       thinkingReasons(asObject(options.thinking ?? options.reasoningConfig).type) ??
@@ -135,6 +135,12 @@ function outputCap(model: SdkModel, call: Json, options: Json): number | undefin
   const certain = completionCap(model, options) ?? asCount(call.maxOutputTokens)
   // A raw cap among the options wins at some providers and is dropped by others, so it can only raise the worst case.
   return certain && Math.max(certain, ...CHAT_CAP_KEYS.map(key => asCount(options[key]) ?? 0))
+}
+
+/** Anthropic's provider lowers a cap that is above the maximum of a model that it knows. */
+function sentCap(model: ModelName, cap: number, thinkingBudget: number): number {
+  const most = model.provider === 'anthropic' && /^claude-[a-z]+-[45]/.test(model.id) ? maxOutputOf(model) : undefined
+  return most !== undefined && cap > most ? most : cap + thinkingBudget
 }
 
 /** The providers for Claude add the thinking budget to the cap. */

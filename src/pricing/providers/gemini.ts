@@ -52,7 +52,8 @@ export function geminiReasons(thinkingConfig: unknown): boolean | undefined {
 }
 
 export function readGeminiPart(original: Json, prompt: Prompt): boolean {
-  const { inlineData, fileData, functionResponse } = camelCased(original)
+  const { inlineData, fileData, functionResponse, mediaResolution, videoMetadata } = camelCased(original)
+  prompt.addSettings({ mediaResolution, videoMetadata })
   const file = camelCased(inlineData ?? fileData)
   if (inlineData || fileData) prompt.addFile(asString(file.mimeType), file.data ?? file.fileUri, !inlineData)
   else if (isObject(functionResponse)) prompt.addContent(functionResponse)
@@ -66,6 +67,7 @@ function withCap({ generation_config, ...body }: Json, cap: number): Json {
 }
 
 function observe(event: Json, answer: Answer, { model }: ModelRequest): boolean {
+  answer.id ??= asString(event.responseId)
   answer.model = asString(event.modelVersion) ?? answer.model
   for (const candidate of asObjects(event.candidates)) {
     for (const part of asObjects(asObject(candidate.content).parts)) {

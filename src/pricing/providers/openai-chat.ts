@@ -62,6 +62,8 @@ export function hostAllowances(body: Json): Allowance[] {
 }
 
 function readPart(part: Json, prompt: Prompt): boolean {
+  // The same image at another detail has another size.
+  prompt.addSettings({ detail: asObject(part.image_url).detail })
   if (part.type === 'image_url') prompt.addFile('image', asObject(part.image_url).url ?? part.image_url)
   else if (part.type === 'video_url') prompt.addFile('video', asObject(part.video_url).url)
   else if (part.type === 'input_audio') prompt.addFile('audio', asObject(part.input_audio).data)
@@ -85,6 +87,7 @@ function withCap(body: Json, cap: number, { provider, id }: ModelName): Json {
 
 function observe(event: Json, answer: Answer, request: ModelRequest): boolean {
   readOpenAiTerms(event, answer)
+  answer.id ??= asString(event.id)
   const choices = asObjects(event.choices)
   for (const choice of choices) {
     const message = asObject(choice.delta ?? choice.message)

@@ -41,7 +41,8 @@ function describe(body: Json, { model, regional }: Target): ModelRequest {
 }
 
 function readPart(part: Json, prompt: Prompt): boolean {
-  const { type } = part
+  const { type, detail } = part
+  prompt.addSettings({ detail })
   if (type === 'input_image' || type === 'computer_screenshot') prompt.addFile('image', part.image_url ?? part.file_id)
   else if (type === 'image_generation_call') prompt.addFile('image', part.result ?? part.id)
   else if (type === 'input_file')
