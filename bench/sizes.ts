@@ -1,4 +1,5 @@
 import { execFileSync } from 'node:child_process'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { costGuardFetch } from '../src/adapters/fetch/index.ts'
 import { CostGuard } from '../src/index.ts'
 import { figure, interleave, ms, printRow, timingOf } from './measure.ts'
@@ -36,7 +37,8 @@ export async function largeCalls(): Promise<void> {
   ] as const) {
     const { whole, tenth } = await interleave(7, { whole: [make(size), 1], tenth: [make(size / 10), 3] })
     const grown = async (work: () => unknown): Promise<string> => {
-      globalThis.gc?.()
+      // Buffers are freed some time after the collection that finds them.
+      for (let pass = 0; pass < 3; pass++) await sleep(50).then(() => globalThis.gc?.())
       const inUse = (): number => process.memoryUsage().heapUsed + process.memoryUsage().external
       const before = inUse()
       await work()

@@ -66,7 +66,7 @@ test('an { id, url } model is asked for its streamed usage', async () => {
 
 test('structured output is booked, and refused with a tripwire', async () => {
   const provider = await startProvider({ text: '{"ok":true}' })
-  const processor = newProcessor({ maxCost: 0.014 })
+  const processor = newProcessor({ maxCost: 0.0125 })
   const generate = () =>
     newAgent(provider, [processor]).generate('Hello', { structuredOutput: { schema: z.object({ ok: z.boolean() }) } })
   expect((await generate()).object).toEqual({ ok: true })

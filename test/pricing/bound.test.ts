@@ -172,6 +172,6 @@ test('images that were billed at low detail do not bound the same images at high
     messages: text(Array(10).fill({ type: 'image_url', image_url: { url: 'https://example.com/a.png', detail } })),
   })
   await exchange(URLS.chat, request('low'), chatAnswer({ prompt_tokens: 28_330, completion_tokens: 1 }))
-  expect((await exchange(URLS.chat, request('low'), {}, 0.02)).status).toBe(200)
-  expect((await exchange(URLS.chat, request('high'), {}, 0.02)).status).toBe(402)
+  expect((await exchange(URLS.chat, request('low'), {}, 0.01)).status).toBe(200)
+  expect((await exchange(URLS.chat, request('high'), {}, 0.01)).status).toBe(402)
 })

@@ -41,7 +41,8 @@ export class SdkAnswerReader {
 
   /** A provider package throws for an answer that failed or that it cannot parse. Says whether that still had usage. */
   readError(error: unknown): boolean {
-    const body = asObject(parseJson(String(asObject(error).responseBody)))
+    const { responseBody } = asObject(error)
+    const body = asObject(typeof responseBody === 'string' ? parseJson(responseBody) : responseBody)
     const raw = body.usage ?? body.usageMetadata
     if (!isObject(raw)) return false
     this.#readFinish({ usage: { raw } }, true)
