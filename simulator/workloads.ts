@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto'
 import { createOpenAI } from '@ai-sdk/openai'
 import { Agent } from '@mastra/core/agent'
 import type { InputProcessor } from '@mastra/core/processors'
+import { RequestContext } from '@mastra/core/request-context'
 import { createTool } from '@mastra/core/tools'
 import { z } from 'zod'
 import type { Script, SimulatedProvider } from './provider.ts'
@@ -14,10 +15,14 @@ export interface Workload {
   run(agent: Agent): Promise<unknown>
 }
 
-/** Mastra runs the calls of one thread in turn, so each has its own. */
-const asUser = (): { memory: { resource: string; thread: string } } => ({
-  memory: { resource: 'u1', thread: randomUUID() },
-})
+function asUser(): { memory: { resource: string; thread: string }; requestContext: RequestContext } {
+  return {
+    // Mastra runs the calls of one thread in turn, so each has its own.
+    memory: { resource: 'u1', thread: randomUUID() },
+    // With no Memory, this is the only place where Mastra's own guard looks.
+    requestContext: new RequestContext([['mastra__resourceId', 'u1']]),
+  }
+}
 
 export function workloadAgent(provider: SimulatedProvider, inputProcessors: InputProcessor[]): Agent {
   const search = createTool({
