@@ -4,7 +4,7 @@ import type { Integer } from './sql.ts'
 
 // Work on the whole ledger goes in short statements, so that traffic is never kept waiting.
 
-export const CHUNK_ROWS = 2000
+const CHUNK_ROWS = 2000
 
 export interface Progress {
   table: 'entries' | 'totals'
