@@ -38,6 +38,24 @@ onBothLedgers('the ledger', kind => {
     expect(await guard.status()).toMatchObject([{ spent: 0.2 }])
   })
 
+  test.each([
+    ['settled', 0.1],
+    ['released', 0],
+  ])('a hold that expired, was placed again by an inner guard and then %s, costs $%d', async (ending, spent) => {
+    const { guard, setClock } = await guardWithClock(kind, {})
+    const { ledger } = guard.policy
+    const hold = { id: 'taken-over', amount: 400_000_000n, subjects: ['global'], model: 'm' }
+    await ledger.hold(hold, [])
+    await setClock('2026-07-15T12:02Z')
+    await ledger.now()
+    expect((await ledger.hold(hold, [])).placed).toBe(true)
+    await (ending === 'released'
+      ? ledger.release(hold.id)
+      : ledger.settle({ ...hold, cost: 100_000_000n, held: hold.amount, basis: 'exact' }))
+    expect(await guard.status()).toMatchObject([{ spent, held: 0 }])
+    expect(await guard.verify()).toEqual({ ok: true, calls: 1, problems: [] })
+  })
+
   test('a process renews its holds, for an hour at most', async () => {
     const { guard, setClock } = await guardWithClock(kind, {})
     const intervals = vi.spyOn(globalThis, 'setInterval')

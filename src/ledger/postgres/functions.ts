@@ -70,18 +70,16 @@ BEGIN
   RETURN true;
 END $$;
 
--- Says whether the hold was open.
-CREATE FUNCTION cost_guard.drop_hold(hold_id text) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION cost_guard.drop_hold(hold_id text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   freed bigint;
   named text[];
 BEGIN
   DELETE FROM cost_guard.holds WHERE id = hold_id
   RETURNING amount, ARRAY(SELECT jsonb_array_elements_text(subjects::jsonb)) INTO freed, named;
-  IF NOT FOUND THEN RETURN false; END IF;
+  IF NOT FOUND THEN RETURN; END IF;
   DELETE FROM cost_guard.held WHERE subject = ANY (named) AND amount = freed;
   UPDATE cost_guard.held SET amount = amount - freed WHERE subject = ANY (named);
-  RETURN true;
 END $$;
 
 -- Reads the probes and, given a hold, places it if it fits.
@@ -179,9 +177,8 @@ BEGIN
         PERFORM cost_guard.book_entry(operation->'entry', now);
       END IF;
     WHEN 'release' THEN
-      IF NOT cost_guard.drop_hold(operation->>'id') THEN
-        PERFORM cost_guard.correct_entry(jsonb_build_object('id', operation->'id', 'cost', 0, 'basis', 'exact'), now, true);
-      END IF;
+      PERFORM cost_guard.drop_hold(operation->>'id');
+      PERFORM cost_guard.correct_entry(jsonb_build_object('id', operation->'id', 'cost', 0, 'basis', 'exact'), now, true);
     WHEN 'renew' THEN
       UPDATE cost_guard.holds SET expires_at = least(now + ${LEASE_MS}, placed_at + ${MAX_HOLD_MS})
       WHERE id = ANY (ARRAY(SELECT jsonb_array_elements_text(operation->'ids')));

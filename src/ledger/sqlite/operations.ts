@@ -114,17 +114,17 @@ function rememberLimits(db: Connection, { subject, limits, window }: Probe): voi
   db.run('INSERT OR IGNORE INTO windows (name) VALUES (?)', window)
 }
 
-/** Says whether the hold was open. */
-function dropHold(db: Connection, id: string): boolean {
+function dropHold(db: Connection, id: string): void {
   const hold = db.get<{ subjects: string }>('SELECT subjects FROM holds WHERE id = ?', id)
-  if (!hold) return false
+  if (!hold) return
   db.run('DELETE FROM holds WHERE id = ?', id)
   for (const subject of JSON.parse(hold.subjects)) db.run('DELETE FROM held WHERE subject = ? AND id = ?', subject, id)
-  return true
 }
 
 function settle(db: Connection, entry: EntryRecord, now: number): void {
-  const booked = dropHold(db, entry.id) ? undefined : findEntry(db, entry.id)
+  dropHold(db, entry.id)
+  // Even an open hold may have an entry: it can expire, and then be placed again by an inner guard.
+  const booked = findEntry(db, entry.id)
   if (!booked) bookEntry(db, entry, now)
   else if (improves(entry, booked)) correctEntry(db, booked, entry, now)
 }
@@ -135,7 +135,8 @@ function improves(entry: EntryRecord, booked: { basis: Basis; cost: Nano }): boo
 }
 
 function release(db: Connection, id: string, now: number): void {
-  const booked = dropHold(db, id) ? undefined : findEntry(db, id)
+  dropHold(db, id)
+  const booked = findEntry(db, id)
   if (booked?.basis === 'expired') correctEntry(db, booked, { id, cost: 0n, basis: 'exact' }, now)
 }
 
