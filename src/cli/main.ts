@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs'
 import { Command, CommanderError } from 'commander'
 import { messageOf } from '../budget/error-chain.ts'
-import { printable } from '../budget/printable.ts'
+import { printable, withoutPrefix } from '../budget/printable.ts'
 import { addActions } from './actions.ts'
 import { addMaintenance } from './maintenance.ts'
 import { addQueries } from './queries.ts'
@@ -47,7 +47,7 @@ try {
 } catch (error) {
   if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : EXIT_USAGE
   else {
-    console.error(`cost-guard: ${printable(messageOf(error).replace(/^Cost guard: /, ''))}`)
+    console.error(`cost-guard: ${printable(withoutPrefix(messageOf(error)))}`)
     process.exitCode = error instanceof TypeError ? EXIT_USAGE : EXIT_FAILURE
   }
 }

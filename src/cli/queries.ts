@@ -1,5 +1,6 @@
 import { type Command, Option } from 'commander'
 import { parseSubject } from '../budget/ids.ts'
+import { DEFAULT_ROWS } from '../ledger/queries/sql.ts'
 import { describePrice } from '../pricing/prices/describe-price.ts'
 import { PriceList } from '../pricing/prices/price-list.ts'
 import { wholeNumber } from './arguments.ts'
@@ -7,7 +8,7 @@ import { inSession, type Session } from './session.ts'
 import { blockerLines, callLines, grantLines, priceLines, refusalLines, reportLines, statusLines } from './views.ts'
 
 const limitOption = (): Option =>
-  new Option('--limit <rows>', 'the most rows to show').default(50).argParser(wholeNumber(1, 1_000_000))
+  new Option('--limit <rows>', 'the most rows to show').default(DEFAULT_ROWS).argParser(wholeNumber(1, 1_000_000))
 
 const withPeriod = (command: Command): Command =>
   command

@@ -3,6 +3,7 @@ import { readFile } from 'node:fs/promises'
 import { createServer, type IncomingMessage } from 'node:http'
 import type { AddressInfo } from 'node:net'
 import { messageOf } from '../budget/error-chain.ts'
+import { withoutPrefix } from '../budget/printable.ts'
 import type { Ledger } from '../ledger/ledger.ts'
 import { overview, subjectDetail } from './overview.ts'
 
@@ -38,7 +39,7 @@ const json = (status: number, value: unknown): Reply => ({
 export async function serveDashboard(ledger: Ledger, port: number): Promise<{ url: string; close(): void }> {
   const server = createServer(async (request, response) => {
     const { status, type, body } = await answer(ledger, request).catch(error =>
-      json(error instanceof TypeError ? 400 : 503, { error: messageOf(error).replace(/^Cost guard: /, '') }),
+      json(error instanceof TypeError ? 400 : 503, { error: withoutPrefix(messageOf(error)) }),
     )
     response.writeHead(status, { ...HEADERS, 'content-type': `${type}; charset=utf-8` }).end(body)
   })

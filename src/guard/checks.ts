@@ -4,7 +4,7 @@ import { GLOBAL, isAbsent, isId, MAX_ID_LENGTH, NO_ID, toSubject } from '../budg
 import { MAX_USD, type Nano, toNano, toUsd } from '../budget/money.ts'
 import { describeValue } from '../budget/option-checks.ts'
 import type { ViolationDetail, ViolationReason } from '../budget/violation.ts'
-import type { Check } from '../ledger/probes.ts'
+import { type Check, limitOf } from '../ledger/probes.ts'
 import type { Balance } from '../ledger/store.ts'
 import { warn, warnOnce } from './log.ts'
 import * as messages from './messages.ts'
@@ -93,10 +93,6 @@ export async function resolveCheck(payer: Payer, budget: Budget): Promise<Budget
 
 export function blocks(check: BudgetCheck): check is BudgetCheck & { limit: Nano } {
   return check.strategy === 'block' && check.limit !== undefined
-}
-
-export function limitOf({ check, granted }: Standing): Nano | undefined {
-  return check.limit === undefined ? undefined : check.limit + granted
 }
 
 export function unread(check: BudgetCheck): Standing {

@@ -21,14 +21,10 @@ function budgetOf({ scopeKey, scope, window = 'lifetime', limit }: ViolationDeta
 export function overBudget(detail: ViolationDetail, leftUsd: number): string {
   const { needed = 0, limit, scope, window } = detail
   const need = needed > 0 ? `The next call needs room for ${dollars(needed)} at worst` : 'The next call is not free'
-  const ways = [
-    ...(needed > limit && limit > 0
-      ? ['send a smaller request']
-      : window === 'lifetime'
-        ? []
-        : ['wait for the window to move on']),
-    scope === 'run' ? 'raise maxCost' : 'allow more with maxCost or `cost-guard grant`',
-  ]
+  const ways: string[] = []
+  if (needed > limit && limit > 0) ways.push('send a smaller request')
+  else if (window !== 'lifetime') ways.push('wait for the window to move on')
+  ways.push(scope === 'run' ? 'raise maxCost' : 'allow more with maxCost or `cost-guard grant`')
   return `${fillIn(LIMIT_EXCEEDED, detail)}. ${need}, and ${budgetOf(detail)} has ${dollars(leftUsd)} left. To go on, ${ways.join(', or ')}.`
 }
 

@@ -6,10 +6,9 @@ import { addGrant, type Grant, type GrantOptions, listGrants, revokeGrant } from
 import { type Pruned, type PruneOptions, prune } from './queries/prune.ts'
 import { listRefusals, type Refusal } from './queries/refusals.ts'
 import { type ReportOptions, type ReportRow, report } from './queries/report.ts'
+import { DEFAULT_ROWS } from './queries/sql.ts'
 import { listBlockers, listSubjects, type SubjectStatus } from './queries/subjects.ts'
 import { type Verification, verify } from './queries/verify.ts'
-
-const DEFAULT_ROWS = 50
 
 /** What an operator can ask of a ledger and do to it. It needs no budgets: the ledger remembers the limits. */
 export class Books {

@@ -12,6 +12,11 @@ export interface Check {
   limit?: Nano
 }
 
+/** The check's limit with its subject's grants, if it has one. */
+export function limitOf({ check, granted }: { check: Check; granted: Nano }): Nano | undefined {
+  return check.limit === undefined ? undefined : check.limit + granted
+}
+
 /** How the ledger remembers a check. The limit is in US dollars, or null where there is none. */
 export interface RememberedLimit extends Window {
   strategy: Strategy

@@ -46,7 +46,9 @@ export function costGuardFetch(guard: CostGuard, options: CostGuardFetchOptions 
     const body = route.bodyKeys.length > 0 ? await outgoing.readBody() : {}
     const payers = payersFor(policy)
     const targets = modelIdsOf(url, body).map(id => targetOf(url, id, outgoing.headers))
-    const target = targets.find(({ model }) => payers.some(({ prices }) => prices.find(model))) ?? targets.at(-1)
+    // The last name stands whether it has a price or not, and is mostly the only one.
+    const target =
+      targets.slice(0, -1).find(({ model }) => payers.some(({ prices }) => prices.find(model))) ?? targets.at(-1)
     if (!isModelHost(url) && !(target && route.bodyKeys.some(key => key in body))) return outgoing.sendUnchanged(fetch)
     try {
       if (route.format && target && Object.keys(body).length > 0) {

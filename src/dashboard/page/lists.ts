@@ -1,3 +1,4 @@
+import { withoutPrefix } from '../../budget/printable.ts'
 import type { Overview, SubjectDetail } from '../overview.ts'
 import { type Child, element, emptyNote, type Received, table } from './dom.ts'
 import { count, dollars, time } from './format.ts'
@@ -49,7 +50,7 @@ export function refusalList(refusals: Received<Overview>['refusals']): HTMLEleme
       element('span', `tag ${reason === 'over-budget' ? 'blocked' : 'near'}`, reason),
       when,
     )
-    return element('article', '', heading, element('p', '', `${model} · ${message.replace(/^Cost guard: /, '')}`))
+    return element('article', '', heading, element('p', '', `${model} · ${withoutPrefix(message)}`))
   })
 }
 

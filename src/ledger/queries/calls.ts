@@ -4,7 +4,7 @@ import { aCount, anAmount, aString, checkOption, checkOptions, oneOf } from '../
 import type { Ledger } from '../ledger.ts'
 import type { Basis } from '../store.ts'
 import { PERIOD_RULES, type PeriodOptions, periodOf } from './period.ts'
-import { dateOf, type Integer, usdOf, WITH_LATEST } from './sql.ts'
+import { DEFAULT_ROWS, dateOf, type Integer, usdOf, WITH_LATEST } from './sql.ts'
 
 export interface CallsOptions extends PeriodOptions {
   /** @default 'global' */
@@ -52,7 +52,7 @@ const FILTERS = {
 
 export async function listCalls(ledger: Ledger, options: CallsOptions): Promise<Entry[]> {
   checkOptions(options, { subject: aString, only: oneOf(...Object.keys(FILTERS)), limit: aCount, ...PERIOD_RULES })
-  const { subject = GLOBAL, only, limit = 50 } = options
+  const { subject = GLOBAL, only, limit = DEFAULT_ROWS } = options
   const { start, end } = periodOf(options, await ledger.now())
   const rows = await ledger.query<Row>(
     `SELECT ${COLUMNS} FROM cost_guard.totals total

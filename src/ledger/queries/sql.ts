@@ -3,6 +3,9 @@ import { toUsd } from '../../budget/money.ts'
 /** SQLite gives an integer as a BigInt, and Postgres as text. */
 export type Integer = bigint | string | number
 
+/** How many rows a listing has, unless it is asked for more. */
+export const DEFAULT_ROWS = 50
+
 /** Later than any entry, and the end of a grant that has none. */
 export const FOREVER = Number.MAX_SAFE_INTEGER
 

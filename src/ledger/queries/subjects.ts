@@ -3,7 +3,7 @@ import { checkedSubject, GLOBAL, parseSubject, storable } from '../../budget/ids
 import { greatest, type Nano, toUsd } from '../../budget/money.ts'
 import { calendarPeriod, durationMs, type WindowName, windowStart } from '../../budget/window.ts'
 import type { Ledger } from '../ledger.ts'
-import type { Check } from '../probes.ts'
+import { type Check, limitOf } from '../probes.ts'
 import type { Balance } from '../store.ts'
 import { lastSubjectsOf } from './last-subjects.ts'
 import { rememberedChecks } from './remembered-checks.ts'
@@ -40,21 +40,22 @@ export interface SubjectStatus extends BudgetStatus {
   roomAt: Date | null
 }
 
-export function toBudgetStatus({ subject, window, limit }: Check, { spent, held, granted }: Balance): BudgetStatus {
+export function toBudgetStatus(check: Check, { spent, held, granted }: Balance): BudgetStatus {
+  const { subject, window } = check
+  const limit = limitOf({ check, granted })
   return {
     scope: parseSubject(subject).scope,
     scopeKey: subject,
     window: window.name,
-    limit: limit === undefined ? Number.POSITIVE_INFINITY : toUsd(limit + granted),
+    limit: limit === undefined ? Number.POSITIVE_INFINITY : toUsd(limit),
     spent: toUsd(spent),
     held: toUsd(held),
-    remaining: limit === undefined ? Number.POSITIVE_INFINITY : toUsd(greatest(limit + granted - spent - held, 0n)),
+    remaining: limit === undefined ? Number.POSITIVE_INFINITY : toUsd(greatest(limit - spent - held, 0n)),
   }
 }
 
-interface Standing {
+interface Standing extends Balance {
   check: Check
-  balance: Balance
   /** What the call that was last refused had to hold. */
   needed: Nano
 }
@@ -77,7 +78,7 @@ export async function listSubjects(ledger: Ledger, name: string | undefined, lim
     standings.push(
       ...page.map((check, index) => ({
         check,
-        balance: balances[index] as Balance,
+        ...(balances[index] as Balance),
         needed: needs.get(check.subject) ?? 1n,
       })),
     )
@@ -85,12 +86,12 @@ export async function listSubjects(ledger: Ledger, name: string | undefined, lim
 
   const statuses: SubjectStatus[] = []
   for (const standing of standings.sort((a, b) => urgency(b) - urgency(a)).slice(0, limit)) {
-    const { check, balance } = standing
+    const { check } = standing
     statuses.push({
-      ...toBudgetStatus(check, balance),
+      ...toBudgetStatus(check, standing),
       strategy: check.strategy,
       ...(check.window.timeZone && { timeZone: check.window.timeZone }),
-      granted: toUsd(balance.granted),
+      granted: toUsd(standing.granted),
       blocked: isBlocked(standing),
       roomAt: await roomAt(ledger, standing, now),
     })
@@ -117,25 +118,27 @@ async function standingRefusals(ledger: Ledger): Promise<Map<string, Nano>> {
   return new Map(rows.map(({ subject, needed }) => [subject, BigInt(needed)]))
 }
 
-function isBlocked({ check: { limit, strategy }, balance: { granted, spent }, needed }: Standing): boolean {
-  return strategy === 'block' && limit !== undefined && limit + granted - spent < needed
+function isBlocked(standing: Standing): boolean {
+  const limit = limitOf(standing)
+  return standing.check.strategy === 'block' && limit !== undefined && limit - standing.spent < standing.needed
 }
 
 function urgency(standing: Standing): number {
-  const { check, balance } = standing
-  if (check.limit === undefined) return -1
-  const share = Number(balance.spent + balance.held) / Number(greatest(check.limit + balance.granted, 1n))
+  const { check, spent, held } = standing
+  const limit = limitOf(standing)
+  if (limit === undefined) return -1
+  const share = Number(spent + held) / Number(greatest(limit, 1n))
   // A run that was stopped is over, and must not crowd out people who are waiting.
   if (parseSubject(check.subject).scope === 'run') return share / (share + 1) - 1
   return isBlocked(standing) ? Number.MAX_SAFE_INTEGER : share
 }
 
 async function roomAt(ledger: Ledger, standing: Standing, now: number): Promise<Date | null> {
-  const { check, balance, needed } = standing
-  if (check.limit === undefined || balance.spent === 0n) return null
-  const limit = check.limit + balance.granted
+  const { check, spent, needed } = standing
+  const limit = limitOf(standing)
+  if (limit === undefined || spent === 0n) return null
   // How much of what is spent may stay in the window.
-  const mayStay = isBlocked(standing) ? limit - needed : balance.spent - 1n
+  const mayStay = isBlocked(standing) ? limit - needed : spent - 1n
   if (mayStay < 0n) return null
 
   const spanMs = durationMs(check.window.name)
