@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
-import { DatabaseSync } from 'node:sqlite'
+import { constants, DatabaseSync } from 'node:sqlite'
 import { describe, expect, test, vi } from 'vitest'
 import { CostGuardProcessor } from '../../src/adapters/mastra/index.ts'
 import { newGuard, refusalOf, spend, startProvider, tempFolder, tempLedger, times } from '../support/fixtures.ts'
@@ -34,6 +34,21 @@ test.each([
   expect(refusal).toMatchObject({ reason: 'ledger-unavailable', message: expect.stringMatching(message) })
   expect(readFileSync(path).equals(before)).toBe(true)
   expect(readdirSync(dirname(path))).toEqual(['ledger.db'])
+})
+
+// SQLite consults an authorizer only while it compiles. Node has one from 24.10.
+test.skipIf(!DatabaseSync.prototype.setAuthorizer)("a call's statements are compiled only once", async () => {
+  const prepare = vi.spyOn(DatabaseSync.prototype, 'prepare')
+  const guard = newGuard(100, { ledger: tempLedger() })
+  await guard.status()
+  const authorize = vi.fn(() => constants.SQLITE_OK)
+  prepare.mock.contexts.at(-1).setAuthorizer(authorize)
+  await spend(guard, { user: 'first' }, 0.01)
+  expect(authorize).toHaveBeenCalled()
+
+  authorize.mockClear()
+  await spend(guard, { user: 'second' }, 0.01)
+  expect(authorize).not.toHaveBeenCalled()
 })
 
 describe('the default ledger', () => {

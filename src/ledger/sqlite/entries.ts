@@ -3,6 +3,8 @@ import type { Nano } from '../../budget/money.ts'
 import { type Basis, type EntryRecord, MAX_REWRITTEN_ENTRIES } from '../store.ts'
 import type { Connection } from './connection.ts'
 
+// `+?` is for SQLite 3.54, which compiles a sorted query with a bare `column = ?` again on every run.
+
 /** An entry as its last correction left it, with the place and date of the original. */
 interface Booked {
   seq: bigint
@@ -18,7 +20,7 @@ export function findEntry(db: Connection, id: string): Booked | undefined {
   return db.get<Booked>(
     `SELECT first.seq, first.at, last.cost, first.held, last.basis, first.model, first.subjects
      FROM entries last JOIN entries first ON first.seq = coalesce(last.corrects, last.seq)
-     WHERE last.id = ? ORDER BY last.seq DESC LIMIT 1`,
+     WHERE last.id = +? ORDER BY last.seq DESC LIMIT 1`,
     id,
   )
 }
@@ -28,7 +30,7 @@ export function bookEntry(db: Connection, entry: EntryRecord, at: number): void 
   const seq = insertEntry(db, entry, at, null)
   for (const subject of [...entry.subjects, modelSubject(entry.model)]) {
     const last = db.get<{ at: bigint; cost: Nano; calls: bigint }>(
-      'SELECT at, cost, calls FROM totals WHERE subject = ? ORDER BY at DESC, seq DESC LIMIT 1',
+      'SELECT at, cost, calls FROM totals WHERE subject = +? ORDER BY at DESC, seq DESC LIMIT 1',
       subject,
     ) ?? { at: 0n, cost: 0n, calls: 0n }
     db.run(
