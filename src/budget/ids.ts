@@ -12,6 +12,9 @@ export const MAX_ID_LENGTH = 512
 
 export const MODEL_SCOPE = '@model'
 
+/** The scope under which an agent's own run id is booked where the run is part of a larger one. */
+export const AGENT_RUN = 'agentRun'
+
 /** A colon ends the scope in a subject, and `@` starts the ledger's own scopes. */
 export function isScope(name: unknown): name is string {
   return typeof name === 'string' && /^\p{L}[\p{L}\p{N}_.-]{0,63}$/u.test(name)

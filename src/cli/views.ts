@@ -1,4 +1,4 @@
-import { NO_ID } from '../budget/ids.ts'
+import { AGENT_RUN, GLOBAL, NO_ID, parseSubject } from '../budget/ids.ts'
 import { sum, toNano, toUsd } from '../budget/money.ts'
 import type { Entry } from '../ledger/queries/calls.ts'
 import type { Grant } from '../ledger/queries/grants.ts'
@@ -7,6 +7,9 @@ import type { ReportRow } from '../ledger/queries/report.ts'
 import type { SubjectStatus } from '../ledger/queries/subjects.ts'
 import type { PriceDescription } from '../pricing/prices/describe-price.ts'
 import { type Column, formatDollars, type Output, table } from './output.ts'
+
+/** These say nothing of who paid. */
+const UNTELLING_SCOPES = [GLOBAL, 'run', AGENT_RUN]
 
 export function statusLines(rows: SubjectStatus[], output: Output): string[] {
   const state = ({ blocked, strategy, granted }: SubjectStatus): string =>
@@ -67,7 +70,10 @@ export function callLines(entries: Entry[], output: Output): string[] {
     ['IN', row => row.inputTokens ?? '', 'count'],
     ['OUT', row => row.outputTokens ?? '', 'count'],
     ['COST', row => row.cost, 'dollars'],
-    ['PAID BY', row => row.subjects.filter(subject => !/^(global$|run:|agentRun:)/.test(subject)).join(' ')],
+    [
+      'PAID BY',
+      row => row.subjects.filter(subject => !UNTELLING_SCOPES.includes(parseSubject(subject).scope)).join(' '),
+    ],
     ['NOTE', note],
   ])
 }

@@ -2,6 +2,7 @@ import { execFileSync } from 'node:child_process'
 import { existsSync, mkdtempSync, readdirSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join, resolve } from 'node:path'
+import { fetchPackage } from '../support/programs.ts'
 
 export default function setUp() {
   const folder = mkdtempSync(join(tmpdir(), 'cost-guard-pack-'))
@@ -9,17 +10,8 @@ export default function setUp() {
   process.env.TEST_TARBALL = join(folder, readdirSync(folder)[0])
 
   const oldest = resolve('.toolchain/oldest-node')
-  if (!existsSync(oldest))
-    execFileSync('micromamba', [
-      'create',
-      '-qy',
-      '-p',
-      oldest,
-      '--override-channels',
-      '-c',
-      'conda-forge',
-      'nodejs=22.13',
-    ])
+  if (!existsSync(oldest) && !fetchPackage('nodejs=22.13', oldest))
+    throw new Error('These tests need Node 22.13, and micromamba could not fetch it.')
   process.env.TEST_OLDEST_NODE = join(oldest, 'bin/node')
   return () => rmSync(folder, { recursive: true })
 }

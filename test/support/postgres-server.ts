@@ -1,11 +1,11 @@
-import { execFileSync, spawn, spawnSync } from 'node:child_process'
+import { execFileSync, spawn } from 'node:child_process'
 import { randomUUID } from 'node:crypto'
 import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join, resolve } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import pg from 'pg'
-import { findProgram, freePort } from './programs.ts'
+import { fetchPackage, findProgram, freePort } from './programs.ts'
 
 const NOBODY = 65_534
 const isRoot = process.getuid?.() === 0
@@ -21,17 +21,7 @@ export function findPostgres(): string | undefined {
   const prefix = isRoot ? join(tmpdir(), 'cost-guard-postgres') : resolve('.toolchain/postgres')
   const installed = findProgram('initdb', [...debian, join(prefix, 'bin')])
   if (installed) return join(installed, '..')
-  const fetched = spawnSync('micromamba', [
-    'create',
-    '-qy',
-    '-p',
-    prefix,
-    '--override-channels',
-    '-c',
-    'conda-forge',
-    'postgresql',
-  ])
-  return fetched.status === 0 ? join(prefix, 'bin') : undefined
+  return fetchPackage('postgresql', prefix) ? join(prefix, 'bin') : undefined
 }
 
 function ownedFolder(): string {

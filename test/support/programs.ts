@@ -1,3 +1,4 @@
+import { spawnSync } from 'node:child_process'
 import { once } from 'node:events'
 import { existsSync } from 'node:fs'
 import { type AddressInfo, createServer } from 'node:net'
@@ -6,6 +7,14 @@ import { delimiter, join } from 'node:path'
 export function findProgram(name: string, extraFolders: string[] = []): string | undefined {
   const folders = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin', ...extraFolders]
   return folders.map(folder => join(folder, name)).find(path => existsSync(path))
+}
+
+/** Installs a conda-forge package under `prefix`. Says whether it could. */
+export function fetchPackage(name: string, prefix: string): boolean {
+  return (
+    spawnSync('micromamba', ['create', '-qy', '-p', prefix, '--override-channels', '-c', 'conda-forge', name])
+      .status === 0
+  )
 }
 
 export async function freePort(): Promise<number> {

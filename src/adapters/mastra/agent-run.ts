@@ -1,10 +1,7 @@
 import type { CostGuardError } from '../../budget/cost-guard-error.ts'
-import { type Ids, mergeIds } from '../../budget/ids.ts'
+import { AGENT_RUN, type Ids, mergeIds } from '../../budget/ids.ts'
 import type { Context } from '../../guard/context.ts'
 import type { Payer } from '../../guard/policy.ts'
-
-/** The scope under which Mastra's own run id is booked where the run is part of a larger one. */
-export const AGENT_RUN = 'agentRun'
 
 /** One run of one agent, and the context of all that it calls: tools, sub-agents and side calls. */
 export class AgentRun implements Context {
