@@ -5,7 +5,7 @@ import { flatQuote, type Quote, worstCase } from '../pricing/quote.ts'
 import { UnpricedModel } from '../pricing/tariff.ts'
 import { Account, type Headroom } from './account.ts'
 import { type BudgetCheck, blocks, detailOf } from './checks.ts'
-import { reservationsOf, type Stall, stalls, withHoldsStalledBy } from './dependent-holds.ts'
+import { reservationsOf, stalls, withHoldsStalledBy } from './dependent-holds.ts'
 import { Hold } from './hold.ts'
 import * as messages from './messages.ts'
 import { timeWait } from './metrics.ts'
@@ -92,6 +92,7 @@ class Application {
         await this.#wait(outcome, remainingMs)
       }
     } finally {
+      stalls.delete(this)
       this.#waiter.leave()
       if (waitingSince !== undefined) timeWait(performance.now() - waitingSince)
     }
@@ -147,6 +148,8 @@ class Application {
     const admission = account.admit(quote, dependents)
     if (admission.fits) return { account, quote, ...admission }
 
+    // At once, so that only one of the calls that stall each other is refused.
+    stalls.delete(this)
     const room = account.headroom(dependents)[0] as Headroom
     const violation = account.shortfall(admission.reason, room, { ...quote, needed: admission.needed })
     if (admission.reason === 'over-budget' || !account.payers.every(failsOpen))
@@ -228,13 +231,12 @@ class Application {
         amount: left - amount,
       })),
     )
-    const stall: Stall = { holds, slack }
-    if (holds.length > 0) stalls.add(stall)
+    if (holds.length > 0) stalls.set(this, { holds, slack })
+    else stalls.delete(this)
     await this.#waiter.wait(account.ledger, room.standing.check, maxMs, {
       signal: this.#purchase.signal,
       polls: holds.length > 0,
     })
-    stalls.delete(stall)
   }
 
   #busy({ account, room, plan }: Obstacle, waitedMs: number): Promise<Error> {

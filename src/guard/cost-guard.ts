@@ -69,11 +69,16 @@ export class CostGuard extends Books {
     life.closed = true
     const deadline = Promise.withResolvers<void>()
     const timer = setTimeout(deadline.resolve, CLOSE_TIME_LIMIT_MS)
-    await Promise.race([Promise.all(life.inFlight), deadline.promise])
+    await Promise.race([drain(life.inFlight), deadline.promise])
     const complete = (await ledger.leave(deadline.promise)) && life.inFlight.size === 0
     clearTimeout(timer)
     if (!complete) warn(this.policy, 'Cost guard: closed with calls unsettled. Their holds will be charged in full.')
   }
+}
+
+/** A set's iterator also reaches what is added meanwhile, as when an inner guard takes a call over. */
+async function drain(inFlight: Set<Promise<void>>): Promise<void> {
+  for (const work of inFlight) await work
 }
 
 function checkIds(ids: Ids): void {

@@ -1,6 +1,5 @@
 import { type Nano, sum } from '../budget/money.ts'
 import type { Ledger } from '../ledger/ledger.ts'
-import { MAX_HOLD_MS } from '../ledger/store.ts'
 import type { Hold } from './hold.ts'
 import type { Payer } from './policy.ts'
 
@@ -15,7 +14,8 @@ export interface Stall {
   slack: { ledger: Ledger; subject: string; amount: Nano }[]
 }
 
-export const stalls = new Set<Stall>()
+/** By the call that waits. */
+export const stalls = new Map<object, Stall>()
 
 function runsOf(payers: Payer[]): string[] {
   return [...new Set(payers.flatMap(({ ids }) => (ids.run === undefined ? [] : String(ids.run))))]
@@ -25,12 +25,9 @@ function runsOf(payers: Payer[]): string[] {
 export function noteReservation(payers: Payer[], hold: Hold): () => void {
   const runs = runsOf(payers)
   for (const run of runs) reserved.set(run, (reserved.get(run) ?? new Set<Hold>()).add(hold))
-  const forget = (): void => {
-    clearTimeout(expiry)
+  return () => {
     for (const run of runs) if (reserved.get(run)?.delete(hold) && reserved.get(run)?.size === 0) reserved.delete(run)
   }
-  const expiry = setTimeout(forget, MAX_HOLD_MS).unref()
-  return forget
 }
 
 export function reservationsOf(payers: Payer[]): Hold[] {
@@ -44,10 +41,25 @@ export function heldBy(holds: Hold[], ledger: Ledger, subject: string): Nano {
 /** `own`, and the holds of every other run that cannot go on while `own` are open. */
 export function withHoldsStalledBy(own: Hold[]): Hold[] {
   if (own.length === 0) return own
-  const stalled = [...stalls].filter(
-    ({ holds, slack }) =>
-      !holds.some(hold => own.includes(hold)) &&
-      slack.some(({ ledger, subject, amount }) => heldBy(own, ledger, subject) > amount),
+  let stalled = [...stalls.values()].filter(({ holds }) => !holds.some(hold => own.includes(hold)))
+  // A run that can go on will free its holds, and that may let others go on.
+  for (;;) {
+    const open = [...new Set([...own, ...stalled.flatMap(({ holds }) => holds)])]
+    const stillStalled = stalledBy(open, stalled)
+    if (stillStalled.length === stalled.length) return open
+    stalled = stillStalled
+  }
+}
+
+function stalledBy(open: Hold[], candidates: Stall[]): Stall[] {
+  const totals = new Map<Ledger, Map<string, Nano>>()
+  const totalOn = (ledger: Ledger, subject: string): Nano => {
+    const known = totals.get(ledger) ?? new Map<string, Nano>()
+    const total = known.get(subject) ?? heldBy(open, ledger, subject)
+    totals.set(ledger, known.set(subject, total))
+    return total
+  }
+  return candidates.filter(({ holds, slack }) =>
+    slack.some(({ ledger, subject, amount }) => totalOn(ledger, subject) - heldBy(holds, ledger, subject) > amount),
   )
-  return [...new Set([...own, ...stalled.flatMap(({ holds }) => holds)])]
 }

@@ -1,6 +1,7 @@
 import { type Nano, sum, toUsd } from '../budget/money.ts'
 import { timeOrderedId } from '../budget/time-ordered-id.ts'
 import type { Ledger } from '../ledger/ledger.ts'
+import type { Basis } from '../ledger/store.ts'
 import type { Charge } from '../pricing/charge.ts'
 import { detailOf, type Standing } from './checks.ts'
 import { warn } from './log.ts'
@@ -67,7 +68,7 @@ export class Hold {
           id: this.id,
           cost: charge.cost,
           held: amount,
-          basis: charge.estimated ? 'estimated' : 'exact',
+          basis: basisOf(charge),
           subjects: this.subjects,
           model,
           inputTokens: charge.inputTokens,
@@ -92,4 +93,9 @@ export class Hold {
       await notify(payers, { message: messages.overrun(detail), detail })
     }
   }
+}
+
+function basisOf({ estimated, isWholeHold }: Charge): Basis {
+  if (isWholeHold) return 'hold'
+  return estimated ? 'estimated' : 'exact'
 }

@@ -7,7 +7,6 @@ import { quoteRequest } from '../pricing/quote.ts'
 import { Tariff } from '../pricing/tariff.ts'
 import { applyForHold } from './application.ts'
 import { currentContext, inContext } from './context.ts'
-import { endingOfError } from './failures.ts'
 import { ModelCall } from './model-call.ts'
 import { type Payer, track } from './policy.ts'
 import { enclosingHolds, isSameRequest, type Sending, sendings } from './stacking.ts'
@@ -24,20 +23,23 @@ export async function meter<Result>(
   exchange: (call: ModelCall) => Promise<Result>,
 ): Promise<Result> {
   const outer = sendings.getStore()
-  const call = await admit(request, payers, signal, outer)
-  void track(payers, call.done)
+  const admission = admit(request, payers, signal, outer)
+  track(
+    payers,
+    admission.then(({ done }) => done),
+  )
+  const call = await admission
   if (signal?.aborted) {
     await call.complete('unbilled')
     throw signal.reason
   }
 
-  const sending: Sending = { call, outer }
   const context = { ids: currentContext()?.ids ?? {}, payers }
   const result = sendings
-    .run(sending, () => inContext(context, () => exchange(call)))
+    .run({ call, outer }, () => inContext(context, () => exchange(call)))
     .catch(async error => {
-      await call.complete(endingOfError(error))
-      throw sending.refusal && CostGuardError.find(error) ? sending.refusal : error
+      await call.fail(error)
+      throw (CostGuardError.find(error) && call.inner.refusal) ?? error
     })
   return unlessAborted(result, signal)
 }
@@ -51,6 +53,7 @@ async function admit(
   const stackedUnder = outer && isSameRequest(outer.call, request, signal) ? outer.call : undefined
   const answer = new Answer()
   const replaces = stackedUnder?.handOver(answer)
+  if (!stackedUnder) outer?.call.noteSideCall(answer)
 
   const tariffs = new Map<Ledger, Tariff>()
   for (const [ledger, own] of Map.groupBy(payers, payer => payer.ledger)) {
@@ -85,7 +88,6 @@ async function admit(
     })
   } catch (error) {
     await replaces?.end(() => undefined)
-    if (outer && error instanceof CostGuardError) outer.refusal = error
     throw error
   }
 }

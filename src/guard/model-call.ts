@@ -8,11 +8,11 @@ import { stopsOnDisconnect } from '../pricing/model-traits.ts'
 import type { Tariff } from '../pricing/tariff.ts'
 import type { Approval } from './application.ts'
 import { detailOf } from './checks.ts'
-import type { Ending } from './failures.ts'
+import { type Ending, endingOfError } from './failures.ts'
 import type { Hold, Share } from './hold.ts'
+import { InnerCalls } from './inner-calls.ts'
 import * as messages from './messages.ts'
 import { type RelayHooks, relay } from './relay.ts'
-import { isSameAnswer } from './stacking.ts'
 import { notify } from './violations.ts'
 
 /** How long an answer is read on after its caller has gone. */
@@ -47,6 +47,7 @@ export class ModelCall {
   readonly imposedCap: number | undefined
   /** Resolves once nothing more will be booked. */
   readonly done: Promise<void>
+  readonly inner = new InnerCalls()
   readonly #setup: CallSetup
   readonly #startedAt = performance.now()
   readonly #connection = new AbortController()
@@ -55,11 +56,11 @@ export class ModelCall {
   readonly #markDone: () => void
   #source: ReadableStreamDefaultReader<unknown> | undefined
   #readOnTimer: NodeJS.Timeout | undefined
-  /** The answers to the requests that inner guards have taken over from this call. */
-  readonly #innerAnswers: Answer[] = []
   #ended = false
   #isAnswering = false
   #isHandedOver = false
+  /** Work that was begun beneath this call may go on for good, and must not pile up here. */
+  #isComplete = false
 
   constructor(setup: CallSetup) {
     const { approval, request, callerSignal, outerCap } = setup
@@ -87,7 +88,7 @@ export class ModelCall {
 
   /** A guard nearer the provider has seen this request, and will settle it. Returns the hold, if it is still this call's. */
   handOver(innerAnswer: Answer): Hold | undefined {
-    this.#innerAnswers.push(innerAnswer)
+    if (!this.#isComplete) this.inner.takenOver.push(innerAnswer)
     if (!this.isOutbound) return undefined
     this.#isHandedOver = true
     this.#ended = true
@@ -95,10 +96,21 @@ export class ModelCall {
     return this.hold
   }
 
+  noteSideCall(innerAnswer: Answer): void {
+    if (!this.#isComplete) this.inner.aside.push(innerAnswer)
+  }
+
   /** The exchange with the provider is over. Settles, unless that has been done, and never rejects. */
   async complete(ending: Ending): Promise<void> {
+    this.#isComplete = true
     await this.#end(ending)
     this.#setup.callerSignal?.removeEventListener('abort', this.#onAbort)
+  }
+
+  /** The exchange has thrown. If that was a side call's doing, a request that has not gone out yet must not go now. */
+  fail(error: unknown): Promise<void> {
+    if (this.inner.mayExplain(this.answer)) this.#connection.abort()
+    return this.complete(endingOfError(error))
   }
 
   /** Hands the provider's stream on, and settles before its end: a serverless function may freeze right after. */
@@ -134,9 +146,7 @@ export class ModelCall {
 
   /** If what an inner guard took over was a side call after all, this answer is still to be booked, unheld. */
   async #bookIfMissed(): Promise<void> {
-    const { answer } = this
-    if (!this.#isHandedOver || !answer.usageIsFinal || this.#innerAnswers.some(inner => isSameAnswer(answer, inner)))
-      return
+    if (!this.#isHandedOver || !this.answer.usageIsFinal || this.inner.haveSeen(this.answer)) return
     this.#isHandedOver = false
     await this.hold.unheld().end(share => this.#charge(share, 'over'))
   }
@@ -166,7 +176,11 @@ export class ModelCall {
   }
 
   async #settle(ending: Ending): Promise<void> {
-    const { request, answer, hold, imposedCap } = this
+    const { request, answer, hold, imposedCap, inner } = this
+    if (inner.mayExplain(answer)) {
+      if (inner.unmeteredRequests === 0) return hold.end(() => undefined)
+      if (answer.usageIsFinal || !this.#isAnswering) return hold.end(wholeHold)
+    }
     rememberSizes(request, answer)
     await hold.end(share => (ending === 'unbilled' ? undefined : this.#charge(share, ending)))
     if (!answer.hitCap || imposedCap === undefined) return
@@ -177,22 +191,21 @@ export class ModelCall {
     }
   }
 
-  async #charge({ ledger, amount }: Share, ending: Ending): Promise<Charge> {
+  async #charge(share: Share, ending: Ending): Promise<Charge> {
     const { request, answer } = this
-    const tariff = this.#setup.tariffs.get(ledger) as Tariff
-    const wholeHold = { cost: amount, estimated: true }
+    const tariff = this.#setup.tariffs.get(share.ledger) as Tariff
     try {
       const exact = exactCharge(request.terms, answer, tariff)
-      if (exact || ending === 'lost' || answer.queued) return exact ?? wholeHold
+      if (exact || ending === 'lost' || answer.queued) return exact ?? wholeHold(share)
       const elapsedMs = performance.now() - this.#startedAt
       return await estimatedCharge(request, answer, tariff, {
-        held: amount,
+        held: share.amount,
         cap: this.#setup.approval.outputTokens,
         elapsedMs,
       })
     } catch {
       // Settling must not fail a paid answer, and an unpriced call that was let through has no estimate.
-      return wholeHold
+      return wholeHold(share)
     }
   }
 
@@ -200,6 +213,10 @@ export class ModelCall {
   lateSettlement(): (answer: Answer) => Promise<void> {
     return settleLate(this.hold, this.request.terms, this.#setup.tariffs)
   }
+}
+
+function wholeHold({ amount }: Share): Charge {
+  return { cost: amount, estimated: true, isWholeHold: true }
 }
 
 function settleLate(

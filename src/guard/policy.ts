@@ -92,9 +92,11 @@ export function failsOpen(payer: Policy): boolean {
   return payer.failOpen || payer.budgets.every(budget => budget.strategy === 'warn')
 }
 
-/** Makes the payers' `close()` wait for this work. */
-export async function track(payers: Payer[], work: Promise<void>): Promise<void> {
-  for (const { life } of payers) life.inFlight.add(work)
-  await work
-  for (const { life } of payers) life.inFlight.delete(work)
+/** Makes the payers' `close()` wait until this work has finished or failed. */
+export function track(payers: Payer[], work: Promise<unknown>): void {
+  const forget = (): void => {
+    for (const { life } of payers) life.inFlight.delete(tracked)
+  }
+  const tracked = work.then(forget, forget)
+  for (const { life } of payers) life.inFlight.add(tracked)
 }

@@ -1,5 +1,6 @@
 import { toNano } from '../budget/money.ts'
 import { anAmount, aString, checkOption, checkOptions, type Rule } from '../budget/option-checks.ts'
+import { MAX_HOLD_MS } from '../ledger/store.ts'
 import { flatQuote } from '../pricing/quote.ts'
 import { applyForHold } from './application.ts'
 import { noteReservation } from './dependent-holds.ts'
@@ -34,15 +35,24 @@ export async function reserve(payers: Payer[], options: ReserveOptions): Promise
   checkOptions(options, RULES, ['maxCost'])
   const name = options.label || 'reserve'
   const quote = flatQuote(name, toNano(options.maxCost))
-  const { hold } = await applyForHold({ name, payers, signal: options.signal, quote: () => quote })
+  const application = applyForHold({ name, payers, signal: options.signal, quote: () => quote })
+  const over = Promise.withResolvers<void>()
+  track(
+    payers,
+    application.then(() => over.promise),
+  )
+  const { hold } = await application
   const forget = noteReservation(payers, hold)
+  const expiry = setTimeout(() => over.resolve(forget()), MAX_HOLD_MS).unref()
 
   let ended: Promise<void> | undefined
   const end = (cost: number | undefined): Promise<void> => {
     if (ended) return ended
+    clearTimeout(expiry)
     forget()
     ended = hold.end(() => (cost === undefined ? undefined : { cost: toNano(cost), estimated: false }))
-    return track(payers, ended)
+    over.resolve(ended)
+    return ended
   }
   return {
     id: hold.id,

@@ -1,6 +1,4 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
-import type { CostGuardError } from '../budget/cost-guard-error.ts'
-import type { Answer } from '../pricing/answer.ts'
 import type { ModelRequest } from '../pricing/model-request.ts'
 import { bareId } from '../pricing/prices/model-names.ts'
 import type { Hold } from './hold.ts'
@@ -12,8 +10,6 @@ import type { ModelCall } from './model-call.ts'
 export interface Sending {
   call: ModelCall
   outer: Sending | undefined
-  /** An inner guard's refusal, which an SDK between the two may have turned into an error of its own. */
-  refusal?: CostGuardError
 }
 
 export const sendings = new AsyncLocalStorage<Sending>()
@@ -33,10 +29,4 @@ export function enclosingHolds(sending: Sending | undefined): Hold[] {
 export function isSameRequest(outer: ModelCall, request: ModelRequest, signal: AbortSignal | undefined): boolean {
   if (bareId(outer.request.model.id) !== bareId(request.model.id)) return false
   return signal === outer.signal || request.prompt.hasEndsOf(outer.request.prompt)
-}
-
-/** Whether an outer guard's finished answer is one that an inner guard has seen too. */
-export function isSameAnswer(outer: Answer, inner: Answer): boolean {
-  if (outer.id !== undefined && inner.id !== undefined) return outer.id === inner.id
-  return !inner.usageIsFinal || outer.usage?.[0]?.output === inner.usage?.[0]?.output
 }

@@ -10,6 +10,7 @@ import { warn } from './log.ts'
 import * as messages from './messages.ts'
 import { countRefusal } from './metrics.ts'
 import type { Payer } from './policy.ts'
+import { sendings } from './stacking.ts'
 
 const MAX_STORED_LENGTH = 600
 
@@ -54,7 +55,10 @@ export async function refuse(
       limits: checks.some(({ subject }) => subject === scopeKey) ? rememberedLimits(checks, scopeKey) : undefined,
     })
   }
-  return new CostGuardError(await tell(payers, violation, check))
+  const refusal = new CostGuardError(await tell(payers, violation, check))
+  const outer = sendings.getStore()?.call
+  if (outer) outer.inner.refusal = refusal
+  return refusal
 }
 
 /** Reports, once per run, each budget that is past its `warnAtPercent` or that only warns and is used up. */

@@ -27,6 +27,8 @@ export class Ledger {
   readonly #batcher: Batcher
   /** When each hold that this process has open was placed. */
   readonly #leases = new Map<string, number>()
+  /** The operation that is being tried again for each hold. A later one for that hold takes its place. */
+  readonly #retrying = new Map<string, Operation>()
   readonly #undelivered = new Set<Promise<unknown>>()
   #renewal: NodeJS.Timeout | undefined
   #clockOffsetMs = 0
@@ -41,6 +43,7 @@ export class Ledger {
   /** Places the hold if it fits every blocking check. An open hold with the same id is replaced, or dropped. @internal */
   async hold(hold: HoldRecord, checks: Check[]): Promise<Reply> {
     this.#leases.delete(hold.id)
+    this.#retrying.delete(hold.id)
     try {
       const reply = await this.#onStoreClock(checks, (probes, valid) => {
         for (const probe of probes) probe.limits = rememberedLimits(checks, probe.subject)
@@ -50,7 +53,7 @@ export class Ledger {
       return reply
     } catch (fault) {
       // Only the reply may have been lost, and a hold left to expire would be charged.
-      if ((fault as LedgerFault).kind === 'passing') void this.#retry({ kind: 'release', id: hold.id })
+      if ((fault as LedgerFault).kind === 'passing') void this.#retry(hold.id, { kind: 'release', id: hold.id })
       throw fault
     }
   }
@@ -127,12 +130,13 @@ export class Ledger {
   }
 
   #endHold(id: string, operation: Operation): Promise<LedgerFault | undefined> {
+    this.#retrying.delete(id)
     const attempt = async (): Promise<LedgerFault | undefined> => {
       try {
         await this.#batcher.submit(operation)
         return undefined
       } catch (fault) {
-        void this.#retry(operation)
+        void this.#retry(id, operation)
         return fault as LedgerFault
       } finally {
         this.#leases.delete(id)
@@ -142,17 +146,19 @@ export class Ledger {
   }
 
   /** Goes on until it works or the last user has left, without keeping the process alive between tries. */
-  #retry(operation: Operation): Promise<void> {
+  #retry(id: string, operation: Operation): Promise<void> {
+    this.#retrying.set(id, operation)
     const persist = async (): Promise<void> => {
       for (;;) {
         await sleep(RETRY_EVERY_MS, undefined, { ref: false })
-        if (this.#users === 0) return
+        if (this.#users === 0 || this.#retrying.get(id) !== operation) return
         const fault = await this.#batcher.submit(operation).then(
           () => undefined,
           (fault: LedgerFault) => fault,
         )
-        if (!fault || fault.kind === 'operation') return
+        if (!fault || fault.kind === 'operation') break
       }
+      if (this.#retrying.get(id) === operation) this.#retrying.delete(id)
     }
     return this.#track(persist())
   }

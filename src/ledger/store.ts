@@ -3,6 +3,8 @@ import type { Nano } from '../budget/money.ts'
 /** How long a hold lasts unless its process renews it. */
 export const LEASE_MS = 60_000
 export const MAX_HOLD_MS = 3_600_000
+/** How long a call that was charged its whole hold can count on a settlement to correct that. */
+export const LATE_SETTLEMENT_MS = 86_400_000
 /** How long a caller waits for the ledger. */
 export const TIME_LIMIT_MS = 5000
 /** A correction rewrites the totals of this many later entries at most. Further back, it leaves an adjustment. */
@@ -18,10 +20,11 @@ export interface HoldRecord {
 }
 
 /**
- * Where an entry's cost came from: the provider's usage, the guard's estimate,
- * a hold whose lease ran out, or an operator's correction.
+ * Where an entry's cost came from, each better than the one before: a hold that was charged and then released, the
+ * whole hold where nothing is known, the guard's estimate, the provider's usage, and an operator's correction.
  */
-export type Basis = 'exact' | 'estimated' | 'expired' | 'manual'
+export const BASES = ['released', 'hold', 'estimated', 'exact', 'manual'] as const
+export type Basis = (typeof BASES)[number]
 
 export interface EntryRecord {
   id: string
@@ -65,14 +68,14 @@ export interface RefusalRecord {
 /** Every operation can be repeated safely after a lost reply. */
 export type Operation =
   /**
-   * Drops any hold with this id, then places it if it is free or fits every limit. It does either
+   * Releases any hold with this id, then places it if it is free or fits every limit. It does either
    * only while the store's clock is within [`from`, `until`), the span for which the probes are right.
    */
   | { kind: 'hold'; hold: HoldRecord; probes: Probe[]; from: number; until: number }
   | { kind: 'read'; probes: Probe[] }
   /** Replaces the hold with an entry, or corrects the entry already booked if this one has a better basis. */
   | { kind: 'settle'; entry: EntryRecord }
-  /** Drops the hold, or corrects it to nothing if it has expired meanwhile. */
+  /** Drops the hold, or corrects it to nothing if it has been charged meanwhile. */
   | { kind: 'release'; id: string }
   | { kind: 'renew'; ids: string[] }
   | { kind: 'refuse'; refusal: RefusalRecord }
@@ -89,7 +92,7 @@ export type SqlValue = string | number | bigint | null
 
 /** A database that keeps a ledger. It decides nothing but whether a hold fits. */
 export interface Store {
-  /** In one durable transaction and one round trip: charges expired holds, then applies the operations in order. */
+  /** In one durable transaction and one round trip: settles expired holds in full, then applies the operations in order. */
   apply(operations: Operation[]): Promise<Reply[]>
   /** Runs one statement in the SQL that both databases share: `$1` for values, `cost_guard.` before tables. */
   query<Row>(sql: string, values: SqlValue[]): Promise<Row[]>

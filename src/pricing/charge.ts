@@ -10,6 +10,8 @@ import type { Tariff } from './tariff.ts'
 export interface Charge {
   cost: Nano
   estimated: boolean
+  /** Nothing is known, so the whole hold stands in for the cost. */
+  isWholeHold?: boolean
   /** The model that served it, where that has a price. */
   model?: string
   inputTokens?: number

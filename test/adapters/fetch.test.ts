@@ -142,12 +142,15 @@ describe('the response', () => {
     expect(await spentBy(guard)).toBeLessThan(0.02)
   })
 
-  test('when queued, costs its whole hold until the caller fetches the result', async () => {
+  test.each([
+    [[], { cost: 0.001, estimated: false }],
+    [[{ type: 'code_interpreter_call', container_id: 'c' }], { cost: 0.031, estimated: true }],
+  ])('when queued, costs its whole hold until the caller fetches the result, with output %j', async (output, entry) => {
     const guard = newGuard()
     const answers = [
       { status: 'queued' },
       { status: 'in_progress' },
-      { status: 'completed', usage: { input_tokens: 0, output_tokens: 100 } },
+      { status: 'completed', output, usage: { input_tokens: 0, output_tokens: 100 } },
     ]
     const fetch = costGuardFetch(guard, { fetch: async () => Response.json({ id: 'resp_1', ...answers.shift() }) })
     await (await fetch(URLS.responses, post({ model: 'gpt-4o', input: 'Hello', background: true }))).json()
@@ -155,7 +158,7 @@ describe('the response', () => {
     const [queued] = await guard.calls()
     expect(queued).toMatchObject({ cost: queued.held, estimated: true })
     expect(await (await fetch(`${URLS.responses}/resp_1`)).json()).toMatchObject({ status: 'completed' })
-    expect(await guard.calls()).toMatchObject([{ cost: 0.001, estimated: false }])
+    expect(await guard.calls()).toMatchObject([entry])
   })
 })
 

@@ -1,4 +1,4 @@
-import { defaultSettingsMiddleware, embed, generateText, wrapEmbeddingModel, wrapLanguageModel } from 'ai'
+import { defaultSettingsMiddleware, generateText, wrapLanguageModel } from 'ai'
 import { describe, expect, test } from 'vitest'
 import { costGuardMiddleware } from '../../src/adapters/ai-sdk/index.ts'
 import { costGuardFetch } from '../../src/adapters/fetch/index.ts'
@@ -52,49 +52,6 @@ test('stopping a stacked stream books one estimate', async () => {
     stop.abort()
   await until(async () => provider.inFlight === 0 && (await guard.status())[0].held === 0)
   expect(await guard.calls()).toMatchObject([{ estimated: true }])
-})
-
-test("a middleware's own call to another model is a request of its own, and does not wait for the one it serves", async () => {
-  const provider = await startProvider()
-  const guard = newGuard(0.3, { maxWaitMs: 0 })
-  const { openai } = models(provider)
-  const embedder = wrapEmbeddingModel({
-    model: openai.embedding('text-embedding-3-small'),
-    middleware: costGuardMiddleware(guard),
-  })
-  const retrieval = { wrapGenerate: ({ doGenerate }) => embed({ model: embedder, value: 'Hello' }).then(doGenerate) }
-  await generateText({
-    model: wrapLanguageModel({ model: openai('gpt-4o'), middleware: [costGuardMiddleware(guard), retrieval] }),
-    prompt: 'Hello',
-  })
-  expect(await guard.report({ by: 'global' })).toMatchObject([{ cost: provider.bill, calls: 2 }])
-})
-
-describe("a middleware's own call to the same model", () => {
-  async function setUp(sideCall: (params) => object) {
-    const provider = await startProvider(({ cap }) => ({ tokens: cap === 16 ? 16 : 1000 }))
-    const processor = newProcessor({ maxCost: 0.1 })
-    const { openai } = models(provider)
-    const side = wrapLanguageModel({ model: openai('gpt-4o'), middleware: costGuardMiddleware(processor.guard) })
-    const transformParams = ({ params }) =>
-      side.doGenerate({ maxOutputTokens: 16, ...sideCall(params) }).then(() => params)
-    const agent = newAgent(provider, [processor], {
-      model: wrapLanguageModel({ model: openai('gpt-4o'), middleware: { transformParams } }),
-    })
-    for (let count = 0; count < 15; count++) await agent.generate('Hello', { modelSettings: { maxOutputTokens: 1000 } })
-    return { provider, processor }
-  }
-
-  test('is a request of its own', async () => {
-    const { provider, processor } = await setUp(() => ({ prompt: [{ role: 'system', content: 'Rewrite the query' }] }))
-    await expectCeiling(processor.guard, provider, 0.1)
-  })
-
-  test('that cannot be told from the real one still leaves both booked, and is reported', async () => {
-    const { provider, processor } = await setUp(({ prompt }) => ({ prompt }))
-    expect(await processor.guard.status()).toMatchObject([{ spent: provider.bill, held: 0 }])
-    expect(processor.violations.map(({ detail }) => detail.reason)).toContain('overrun')
-  })
 })
 
 test('a new signal and guard.run() between two guards do not make two requests of one', async () => {

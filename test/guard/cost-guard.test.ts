@@ -136,13 +136,14 @@ describe('waiting', () => {
 
   test('ends in busy after maxWaitMs, or with the abort signal', async () => {
     const guard = newGuard({ budgets, maxWaitMs: 150 })
-    await reserve(guard, 'a', 0.9)
+    const hold = await reserve(guard, 'a', 0.9)
     await expect(reserve(guard, 'a', 0.5, AbortSignal.timeout(10))).rejects.toMatchObject({ name: 'TimeoutError' })
     expect(await refusalOf(reserve(guard, 'a', 0.5))).toMatchObject({
       reason: 'busy',
       message: expect.stringContaining('user:a'),
     })
     expect(guard.reasons()).toEqual(['busy'])
+    await hold.release()
   })
 
   test("a run's own open hold counts as spent, and its calls pass those who wait for it", async () => {
@@ -160,18 +161,29 @@ describe('waiting', () => {
     await (await other).release()
   })
 
-  test('two runs that each hold what the other needs do not wait for each other', async () => {
-    const guard = newGuard({ budgets })
-    const run = () =>
-      guard.run({ user: 'a' }, async () => {
-        const hold = await guard.reserve({ maxCost: 0.4 })
-        await sleep(10)
-        return spend(guard, {}, 0.4).finally(hold.release)
-      })
-    const results = await Promise.allSettled(times(2, run))
-    expect(results.map(({ status }) => status).sort()).toEqual(['fulfilled', 'rejected'])
-    expect(guard.reasons()).toEqual(['over-budget'])
-  })
+  test.each([2, 3, 40])(
+    'of %i runs that together hold what each needs, one is refused and none waits it out',
+    async count => {
+      const guard = newGuard({ budgets })
+      // Room for a second such hold appears once any one run has ended.
+      const maxCost = 1 / (count + 0.5)
+      const allHold = Promise.withResolvers()
+      let holding = 0
+      const run = () =>
+        guard.run({ user: 'a' }, async () => {
+          const hold = await guard.reserve({ maxCost })
+          if (++holding === count) allHold.resolve()
+          await allHold.promise
+          return guard
+            .reserve({ maxCost })
+            .then(second => second.release())
+            .finally(hold.release)
+        })
+      const results = await Promise.allSettled(times(count, run))
+      expect(results.filter(({ status }) => status === 'rejected')).toHaveLength(1)
+      expect(guard.reasons()).toEqual(['over-budget'])
+    },
+  )
 })
 
 test("'warn' never refuses or delays, and near-limit is reported once per run", async () => {
@@ -179,7 +191,7 @@ test("'warn' never refuses or delays, and near-limit is reported once per run", 
   await guard.run({}, async () => {
     for (let count = 0; count < 6; count++) await spend(guard, {}, 0.3)
   })
-  await Promise.all(times(2, () => guard.run({}, () => guard.reserve({ maxCost: 5 }))))
+  await Promise.all(times(2, () => spend(guard, {}, 5)))
   expect(guard.reasons()).toEqual(['near-limit', 'over-budget', 'over-budget', 'over-budget'])
 })
 
@@ -199,6 +211,17 @@ test('close finishes a settlement that nobody awaited, and refuses later calls',
   await guard.close()
   expect((await refusalOf(guard.reserve({ maxCost: 0.1 }))).message).toContain('has been closed')
   expect(await newGuard(1, { ledger }).status()).toMatchObject([{ spent: 0.1, held: 0 }])
+})
+
+test('close waits for a hold that is being placed, and for its settlement', async () => {
+  const ledger = tempLedger()
+  const guard = newGuard(1, { ledger })
+  const work = guard.reserve({ maxCost: 0.5 }).then(hold => sleep(50).then(() => hold.settle(0.1)))
+  for (let turn = 0; turn < 100; turn++) await Promise.resolve()
+  await guard.close()
+  expect(await newGuard(1, { ledger }).status()).toMatchObject([{ spent: 0.1, held: 0 }])
+  expect(guard.logged).toEqual([])
+  await work
 })
 
 test("a call does not queue behind one that waits for another guard's smaller limit", async () => {

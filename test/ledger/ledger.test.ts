@@ -39,27 +39,41 @@ onBothLedgers('the ledger', kind => {
   })
 
   test.each([
-    ['settled', 0.1],
-    ['released', 0],
-  ])('a hold that expired, was placed again by an inner guard and then %s, costs $%d', async (ending, spent) => {
+    ['hold expire hold settle', 0.1],
+    ['hold expire hold release', 0],
+    ['hold expire hold expire', 0.4],
+    ['hold expire hold expire settle', 0.1],
+    ['hold expire release hold settle', 0.1],
+    ['hold expire release hold expire', 0.4],
+    ['hold settle hold expire', 0.1],
+    ['hold expire prune settle', 0.1],
+    ['hold lose prune settle', 0.1],
+  ])('one id, through "%s", is one call of $%d', async (steps, spent) => {
     const { guard, setClock } = await guardWithClock(kind, {})
     const { ledger } = guard.policy
-    const hold = { id: 'taken-over', amount: 400_000_000n, subjects: ['global'], model: 'm' }
-    await ledger.hold(hold, [])
-    await setClock('2026-07-15T12:02Z')
-    await ledger.now()
-    expect((await ledger.hold(hold, [])).placed).toBe(true)
-    await (ending === 'released'
-      ? ledger.release(hold.id)
-      : ledger.settle({ ...hold, cost: 100_000_000n, held: hold.amount, basis: 'exact' }))
+    const hold = { id: 'abc', amount: 400_000_000n, subjects: ['global'], model: 'm' }
+    // The limit has no room for the hold beside its own charge.
+    const check = { subject: 'global', window: { name: 'lifetime' }, strategy: 'block', limit: 500_000_000n }
+    const settle = (cost, basis) => ledger.settle({ ...hold, cost, held: hold.amount, basis })
+    const later = async () => setClock(new Date((await ledger.now()) + 120_000).toISOString())
+    const actions = {
+      hold: async () => expect((await ledger.hold(hold, [check])).placed).toBe(true),
+      expire: () => later().then(() => ledger.now()),
+      release: () => ledger.release(hold.id),
+      settle: () => settle(100_000_000n, 'estimated'),
+      lose: () => settle(hold.amount, 'hold'),
+      prune: () => later().then(() => guard.prune({ before: 'now' })),
+    }
+    for (const step of steps.split(' ')) await actions[step]()
     expect(await guard.status()).toMatchObject([{ spent, held: 0 }])
+    expect(await guard.calls()).toMatchObject([{ cost: spent, estimated: spent > 0 }])
     expect(await guard.verify()).toEqual({ ok: true, calls: 1, problems: [] })
   })
 
   test('a process renews its holds, for an hour at most', async () => {
     const { guard, setClock } = await guardWithClock(kind, {})
     const intervals = vi.spyOn(globalThis, 'setInterval')
-    await guard.reserve({ maxCost: 0.5 })
+    const hold = await guard.reserve({ maxCost: 0.5 })
     const renew = intervals.mock.calls[0][0]
     const heldAfter = async (seconds: number) => {
       await setClock(new Date(Date.parse('2026-07-15T12:00Z') + seconds * 1000).toISOString())
@@ -69,6 +83,7 @@ onBothLedgers('the ledger', kind => {
     for (let seconds = 50; seconds < 3600; seconds += 50) expect(await heldAfter(seconds)).toBe(0.5)
     expect(await heldAfter(3600)).toBe(0)
     expect(await guard.status()).toMatchObject([{ spent: 0.5 }])
+    await hold.release()
   })
 
   test('one bad operation does not fail its neighbours', async () => {

@@ -7,6 +7,12 @@ const LEASE = 60_000
 const LIMIT = 100n
 const SUBJECTS = ['global', 'user:a', 'user:b']
 const WINDOWS = [{ name: '2m' }, { name: '1h' }, { name: 'day' }, { name: 'lifetime' }]
+const REPLACES = {
+  hold: ['released'],
+  estimated: ['released', 'hold'],
+  exact: ['released', 'hold', 'estimated'],
+  manual: ['released', 'hold', 'estimated', 'exact', 'manual'],
+}
 
 /** The ledger's rules in the plainest way: lists, and a sum for every question. */
 class NaiveLedger {
@@ -17,16 +23,15 @@ class NaiveLedger {
   sweep() {
     const expired = [...this.holds].filter(([, hold]) => hold.expiresAt <= this.now)
     for (const [id, hold] of expired.sort(([idA, a], [idB, b]) => a.expiresAt - b.expiresAt || (idA < idB ? -1 : 1))) {
-      this.holds.delete(id)
-      this.book(id, hold.subjects, hold.amount, hold.expiresAt, true)
+      this.settle(id, hold.subjects, hold.amount, 'hold', hold.expiresAt)
     }
   }
 
-  book(id, subjects, cost, at, isExpired) {
+  book(id, subjects, cost, basis, at) {
     const lastAt = subject => Math.max(0, ...[...this.entries.values()].map(entry => entry.dates[subject] ?? 0))
     this.entries.set(id, {
       cost,
-      isExpired,
+      basis,
       dates: Object.fromEntries(subjects.map(subject => [subject, Math.max(at, lastAt(subject))])),
     })
   }
@@ -48,6 +53,7 @@ class NaiveLedger {
   }
 
   hold(id, subjects, amount, window) {
+    this.release(id)
     const fits =
       amount === 0n ||
       subjects.map(subject => this.balance(subject, window)).every(({ spent, held }) => spent + held + amount <= LIMIT)
@@ -55,11 +61,17 @@ class NaiveLedger {
     return fits
   }
 
-  end(id, subjects, cost) {
+  release(id) {
     this.holds.delete(id)
     const entry = this.entries.get(id)
-    if (entry?.isExpired) Object.assign(entry, { cost: cost ?? 0n, isExpired: false })
-    else if (!entry && cost !== undefined) this.book(id, subjects, cost, this.now, false)
+    if (entry?.basis === 'hold') Object.assign(entry, { cost: 0n, basis: 'released' })
+  }
+
+  settle(id, subjects, cost, basis, at = this.now) {
+    this.holds.delete(id)
+    const entry = this.entries.get(id)
+    if (!entry) this.book(id, subjects, cost, basis, at)
+    else if (REPLACES[basis].includes(entry.basis)) Object.assign(entry, { cost, basis })
   }
 }
 
@@ -69,6 +81,7 @@ const step = fc.oneof(
     weight: 4,
     arbitrary: fc.record({
       do: fc.constant('hold'),
+      which: fc.option(fc.nat(), { nil: undefined, freq: 2 }),
       user: fc.constantFrom('user:a', 'user:b'),
       amount,
       window: fc.constantFrom(...WINDOWS),
@@ -76,7 +89,12 @@ const step = fc.oneof(
   },
   {
     weight: 4,
-    arbitrary: fc.record({ do: fc.constant('end'), which: fc.nat(), cost: fc.option(amount, { nil: undefined }) }),
+    arbitrary: fc.record({
+      do: fc.constant('end'),
+      which: fc.nat(),
+      cost: fc.option(amount, { nil: undefined }),
+      basis: fc.constantFrom('hold', 'estimated', 'exact'),
+    }),
   },
   { weight: 1, arbitrary: fc.record({ do: fc.constant('correct'), which: fc.nat(), cost: amount }) },
   {
@@ -89,7 +107,7 @@ const step = fc.oneof(
 )
 
 onBothLedgers('the ledger', kind => {
-  test('agrees with a naive model through holds, settlements, expiry, corrections and clock moves', async () => {
+  test('agrees with a naive model through holds, repeated holds, settlements, expiry, corrections and clock moves', async () => {
     const check = async steps => {
       const location = await kind.create()
       const ledger = openLedger(location)
@@ -106,7 +124,7 @@ onBothLedgers('the ledger', kind => {
           await kind.setClock(location, model.now)
           model.sweep()
         } else if (step.do === 'hold') {
-          const hold = { id: `id${index}`, amount: step.amount, subjects: ['global', step.user], model: 'm' }
+          const hold = { id: `id${index}`, subjects: ['global', step.user], model: 'm', ...target, amount: step.amount }
           const checks = hold.subjects.map(subject => ({
             subject,
             window: step.window,
@@ -117,12 +135,13 @@ onBothLedgers('the ledger', kind => {
           expect((await ledger.hold(hold, checks)).placed).toBe(fits)
           if (fits) placed.push(hold)
         } else if (step.do === 'end' && target) {
-          model.end(target.id, target.subjects, step.cost)
+          if (step.cost === undefined) model.release(target.id)
+          else model.settle(target.id, target.subjects, step.cost, step.basis)
           await (step.cost === undefined
             ? ledger.release(target.id)
-            : ledger.settle({ ...target, cost: step.cost, held: target.amount, basis: 'exact' }))
+            : ledger.settle({ ...target, cost: step.cost, held: target.amount, basis: step.basis }))
         } else if (model.entries.has(target?.id)) {
-          Object.assign(model.entries.get(target.id), { cost: step.cost, isExpired: false })
+          model.settle(target.id, target.subjects, step.cost, 'manual')
           await ledger.correct({ ...target, cost: step.cost, held: target.amount, basis: 'manual' })
         }
         const checks = SUBJECTS.flatMap(subject => WINDOWS.map(window => ({ subject, window, strategy: 'block' })))

@@ -3,6 +3,8 @@ import { dirname, join } from 'node:path'
 import { constants, DatabaseSync } from 'node:sqlite'
 import { describe, expect, test, vi } from 'vitest'
 import { CostGuardProcessor } from '../../src/adapters/mastra/index.ts'
+import { SqliteStore } from '../../src/ledger/sqlite/sqlite-store.ts'
+import { LedgerFault } from '../../src/ledger/store.ts'
 import { newGuard, refusalOf, spend, startProvider, tempFolder, tempLedger, times } from '../support/fixtures.ts'
 import { newAgent } from '../support/mastra.ts'
 
@@ -115,4 +117,16 @@ describe('the default ledger', () => {
       /cannot be written.*`ledger` option/,
     )
   })
+})
+
+test('a release that is being tried again does not drop the hold that has since taken its id', async () => {
+  const guard = newGuard(1, { ledger: tempLedger() })
+  const { ledger } = guard.policy
+  const hold = { id: 'abc', amount: 400_000_000n, subjects: ['global'], model: 'm' }
+  await ledger.hold(hold, [])
+  vi.spyOn(SqliteStore.prototype, 'apply').mockRejectedValueOnce(new LedgerFault('lasting', 'the disk is full'))
+  expect(await ledger.release(hold.id)).toBeInstanceOf(LedgerFault)
+  await ledger.hold(hold, [])
+  await ledger.join().leave(new Promise(() => {}))
+  expect(await guard.status()).toMatchObject([{ held: 0.4 }])
 })

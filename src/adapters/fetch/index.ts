@@ -17,7 +17,7 @@ import { addressOf, isModelHost, isRegional, providerOfHost } from './hosts.ts'
 import { type Fetch, OutgoingRequest } from './outgoing-request.ts'
 import { noteIfQueued, settleIfQueued } from './queued-responses.ts'
 import { refusalResponse, withBody } from './responses.ts'
-import { findRoute, isStreamRoute, modelIdsOf, responseIdOf } from './routes.ts'
+import { findRoute, isStreamRoute, modelIdsOf, namesModel, responseIdOf } from './routes.ts'
 
 export interface CostGuardFetchOptions {
   /** What sends the requests. @default the process's `fetch` at the time of this call */
@@ -43,7 +43,8 @@ export function costGuardFetch(guard: CostGuard, options: CostGuardFetchOptions 
       return response
     }
 
-    const body = route.bodyKeys.length > 0 ? await outgoing.readBody() : {}
+    const outer = outerRequest()?.model
+    const body = route.bodyKeys.length > 0 || outer ? await outgoing.readBody() : {}
     const payers = payersFor(policy)
     const targets = modelIdsOf(url, body).map(id => targetOf(url, id, outgoing.headers))
     // The last name stands whether it has a price or not, and is mostly the only one.
@@ -56,7 +57,8 @@ export function costGuardFetch(guard: CostGuard, options: CostGuardFetchOptions 
       }
       // A guard further out may understand the call, as the Mastra processor does Bedrock's.
       const name = `${url.host}${url.pathname}`
-      if (!outerRequest()) await refuseUnmeterable(payers, 'unpriced', name, unpricedRoute(`POST ${name}`))
+      if (!outer || !namesModel(url, body, outer.id))
+        await refuseUnmeterable(payers, 'unpriced', name, unpricedRoute(`POST ${name}`))
     } catch (error) {
       if (!(error instanceof CostGuardError)) throw error
       return refusalResponse(error, route.format?.family ?? familyOf(url))

@@ -1,11 +1,12 @@
 import { LRUCache } from 'lru-cache'
 import { asObject, parseJson } from '../../budget/json.ts'
 import type { ModelCall } from '../../guard/model-call.ts'
+import { LATE_SETTLEMENT_MS } from '../../ledger/store.ts'
 import { Answer } from '../../pricing/answer.ts'
 import { readResponse } from '../../pricing/providers/openai-responses.ts'
 
 /** OpenAI's background responses, which are booked at their whole hold until the caller fetches the result. */
-const queued = new LRUCache<string, (answer: Answer) => Promise<void>>({ max: 1000 })
+const queued = new LRUCache<string, (answer: Answer) => Promise<void>>({ max: 1000, ttl: LATE_SETTLEMENT_MS })
 
 export function noteIfQueued(call: ModelCall): void {
   const { queued: isQueued, id } = call.answer

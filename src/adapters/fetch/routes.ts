@@ -1,4 +1,5 @@
 import { asString, type Json } from '../../budget/json.ts'
+import { bareId } from '../../pricing/prices/model-names.ts'
 import { anthropicMessages } from '../../pricing/providers/anthropic.ts'
 import { geminiEmbeddings, openAiEmbeddings } from '../../pricing/providers/embeddings.ts'
 import { geminiContent } from '../../pricing/providers/gemini.ts'
@@ -65,6 +66,14 @@ export function modelIdsOf(url: URL, body: Json): string[] {
   const inPath = /\/(?:models|endpoints|tunedModels)\/([^/]+):\w+$/.exec(path)?.[1]?.replace('%40', '@')
   return (inPath ? [inPath] : [/\/deployments\/([^/]+)/.exec(path)?.[1], asString(body.model)]).filter(
     id => id !== undefined,
+  )
+}
+
+/** Bedrock has the id, escaped, in the middle of its path. */
+export function namesModel(url: URL, body: Json, id: string): boolean {
+  return (
+    modelIdsOf(url, body).some(named => bareId(named) === bareId(id)) ||
+    url.pathname.includes(`/${encodeURIComponent(id)}/`)
   )
 }
 

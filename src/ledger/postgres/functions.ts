@@ -1,5 +1,5 @@
 import { modelSubject } from '../../budget/ids.ts'
-import { LEASE_MS, MAX_HOLD_MS, MAX_REFUSAL_ROWS, MAX_REWRITTEN_ENTRIES } from '../store.ts'
+import { BASES, LEASE_MS, MAX_HOLD_MS, MAX_REFUSAL_ROWS, MAX_REWRITTEN_ENTRIES } from '../store.ts'
 
 /**
  * Every entry moves the `global` total, so writers would queue on that subject whatever else they locked.
@@ -32,14 +32,15 @@ BEGIN
   ) last ON true;
 END $$;
 
--- Corrects the entry with this id if the new basis is better. Says whether there is such an entry.
-CREATE FUNCTION cost_guard.correct_entry(entry jsonb, now bigint, only_if_expired boolean) RETURNS boolean LANGUAGE plpgsql AS $$
+-- Corrects the entry with this id if the new basis is better, or releases a charged hold. Says whether there is such an entry.
+CREATE FUNCTION cost_guard.correct_entry(entry jsonb, now bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
   latest cost_guard.entries;
   original cost_guard.entries;
   new_cost bigint;
   new_basis text;
   new_seq bigint;
+  bases text[] := '{${BASES.join(',')}}';
   named text;
 BEGIN
   FOR latest IN SELECT * FROM cost_guard.entries WHERE id = entry->>'id' ORDER BY seq + 0 LOOP
@@ -49,8 +50,9 @@ BEGIN
 
   new_cost := (entry->>'cost')::bigint;
   new_basis := entry->>'basis';
-  IF (CASE WHEN new_basis = 'manual' THEN latest.basis <> 'manual' OR latest.cost <> new_cost
-           ELSE latest.basis = 'expired' OR (latest.basis = 'estimated' AND new_basis = 'exact' AND NOT only_if_expired) END) THEN
+  IF (CASE new_basis WHEN 'released' THEN latest.basis = 'hold'
+                     WHEN latest.basis THEN new_basis = 'manual' AND latest.cost <> new_cost
+                     ELSE array_position(bases, new_basis) > array_position(bases, latest.basis) END) THEN
     INSERT INTO cost_guard.entries (id, corrects, at, cost, held, basis, model, input_tokens, output_tokens, subjects)
     VALUES (original.id, original.seq, now, new_cost, original.held, new_basis, original.model,
             (entry->>'inputTokens')::bigint, (entry->>'outputTokens')::bigint, original.subjects)
@@ -80,6 +82,18 @@ BEGIN
   IF NOT FOUND THEN RETURN; END IF;
   DELETE FROM cost_guard.held WHERE subject = ANY (named) AND amount = freed;
   UPDATE cost_guard.held SET amount = amount - freed WHERE subject = ANY (named);
+END $$;
+
+CREATE FUNCTION cost_guard.settle(entry jsonb, now bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM cost_guard.drop_hold(entry->>'id');
+  IF NOT cost_guard.correct_entry(entry, now) THEN PERFORM cost_guard.book_entry(entry, now); END IF;
+END $$;
+
+CREATE FUNCTION cost_guard.release(hold_id text, now bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM cost_guard.drop_hold(hold_id);
+  PERFORM cost_guard.correct_entry(jsonb_build_object('id', hold_id, 'cost', 0, 'basis', 'released'), now);
 END $$;
 
 -- Reads the probes and, given a hold, places it if it fits.
@@ -156,9 +170,8 @@ BEGIN
   END IF;
 
   FOR expired IN SELECT * FROM cost_guard.holds WHERE expires_at <= now ORDER BY expires_at, id LOOP
-    PERFORM cost_guard.drop_hold(expired.id);
-    PERFORM cost_guard.book_entry(
-      jsonb_build_object('id', expired.id, 'cost', expired.amount, 'held', expired.amount, 'basis', 'expired',
+    PERFORM cost_guard.settle(
+      jsonb_build_object('id', expired.id, 'cost', expired.amount, 'held', expired.amount, 'basis', 'hold',
                          'model', expired.model, 'subjects', expired.subjects::jsonb),
       expired.expires_at);
   END LOOP;
@@ -168,17 +181,13 @@ BEGIN
     CASE operation->>'kind'
     WHEN 'hold', 'read' THEN
       timely := now >= (operation->>'from')::bigint AND now < (operation->>'until')::bigint;
-      IF timely THEN PERFORM cost_guard.drop_hold(operation->'hold'->>'id'); END IF;
+      IF timely THEN PERFORM cost_guard.release(operation->'hold'->>'id', now); END IF;
       replies := replies || cost_guard.probe_and_hold(operation->'probes', CASE WHEN timely THEN operation->'hold' END, now);
       CONTINUE;
     WHEN 'settle' THEN
-      PERFORM cost_guard.drop_hold(operation->'entry'->>'id');
-      IF NOT cost_guard.correct_entry(operation->'entry', now, false) THEN
-        PERFORM cost_guard.book_entry(operation->'entry', now);
-      END IF;
+      PERFORM cost_guard.settle(operation->'entry', now);
     WHEN 'release' THEN
-      PERFORM cost_guard.drop_hold(operation->>'id');
-      PERFORM cost_guard.correct_entry(jsonb_build_object('id', operation->'id', 'cost', 0, 'basis', 'exact'), now, true);
+      PERFORM cost_guard.release(operation->>'id', now);
     WHEN 'renew' THEN
       UPDATE cost_guard.holds SET expires_at = least(now + ${LEASE_MS}, placed_at + ${MAX_HOLD_MS})
       WHERE id = ANY (ARRAY(SELECT jsonb_array_elements_text(operation->'ids')));

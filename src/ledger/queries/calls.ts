@@ -45,7 +45,7 @@ const COLUMNS = `entry.id, entry.at, entry.model, entry.cost AS first_cost, entr
 
 /** The conditions on `entry` only spare most rows the look-up of `latest`. */
 const FILTERS = {
-  estimated: "AND entry.basis <> 'exact' AND latest.basis IN ('estimated', 'expired')",
+  estimated: "AND entry.basis <> 'exact' AND latest.basis IN ('estimated', 'hold')",
   overruns: `AND (entry.cost > entry.held OR entry.id IN (SELECT id FROM cost_guard.entries WHERE corrects IS NOT NULL))
     AND latest.cost > entry.held`,
 }
@@ -100,7 +100,7 @@ function toEntry(row: Row): Entry {
     model: row.model,
     cost: usdOf(row.cost),
     held: usdOf(row.held),
-    estimated: row.basis === 'estimated' || row.basis === 'expired',
+    estimated: row.basis === 'estimated' || row.basis === 'hold',
     inputTokens: row.input_tokens === null ? null : Number(row.input_tokens),
     outputTokens: row.output_tokens === null ? null : Number(row.output_tokens),
     subjects: JSON.parse(row.subjects),

@@ -4,7 +4,7 @@ import { type Moment, parseMoment } from '../../budget/moment.ts'
 import { aFunction, checkOptions } from '../../budget/option-checks.ts'
 import { aTimeZone, durationMs, isCalendar } from '../../budget/window.ts'
 import type { Ledger } from '../ledger.ts'
-import type { SqlValue } from '../store.ts'
+import { LATE_SETTLEMENT_MS, type SqlValue } from '../store.ts'
 import { AFTER_FROM, chunksOfEntries, chunksOfTotals, type OnProgress, UP_TO_THROUGH } from './chunks.ts'
 import { aMoment } from './period.ts'
 import type { Integer } from './sql.ts'
@@ -54,13 +54,13 @@ export async function prune(ledger: Ledger, options: PruneOptions): Promise<Prun
     totalsBefore,
   ])
   for await (const range of chunksOfEntries(ledger, Number(last.seq), onProgress)) {
-    // A hold that expired lately may yet be settled, and without its entry would be charged twice.
+    // A hold that was charged lately may yet be settled, and without its entry would be charged twice.
     const deleted = await inTurn<{ corrects: unknown }>(
       ledger,
       `DELETE FROM cost_guard.entries WHERE id IN (
-         SELECT id FROM cost_guard.entries WHERE seq > $1 AND seq <= $2 AND corrects IS NULL AND (basis <> 'expired' OR at < $3)
+         SELECT id FROM cost_guard.entries WHERE seq > $1 AND seq <= $2 AND corrects IS NULL AND (basis <> 'hold' OR at < $3)
        ) RETURNING corrects`,
-      [...range, Math.max(totalsBefore, now - DAY_MS)],
+      [...range, now - LATE_SETTLEMENT_MS],
     )
     pruned.calls += deleted.filter(({ corrects }) => corrects === null).length
   }

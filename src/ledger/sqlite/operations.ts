@@ -1,5 +1,6 @@
 import type { Nano } from '../../budget/money.ts'
 import {
+  BASES,
   type Balance,
   type Basis,
   type EntryRecord,
@@ -24,16 +25,8 @@ export function chargeExpiredHolds(db: Connection, now: number): void {
   for (const { id, amount, model, subjects, expires_at } of expired.sort((a, b) =>
     Number(a.expires_at - b.expires_at),
   )) {
-    dropHold(db, id)
-    const entry: EntryRecord = {
-      id,
-      cost: amount,
-      held: amount,
-      basis: 'expired',
-      model,
-      subjects: JSON.parse(subjects),
-    }
-    bookEntry(db, entry, Number(expires_at))
+    const entry: EntryRecord = { id, cost: amount, held: amount, basis: 'hold', model, subjects: JSON.parse(subjects) }
+    settle(db, entry, Number(expires_at))
   }
 }
 
@@ -63,7 +56,7 @@ export function applyOperation(db: Connection, operation: Operation, now: number
 
 function hold(db: Connection, { hold, probes, from, until }: Operation & { kind: 'hold' }, now: number): Reply {
   const isTimely = from <= now && now < until
-  if (isTimely) dropHold(db, hold.id)
+  if (isTimely) release(db, hold.id, now)
   const readings = probes.map(probe => ({ probe, balance: read(db, probe, now) }))
   const fits = readings.every(
     ({ probe: { limit }, balance: { spent, held, granted } }) =>
@@ -123,21 +116,21 @@ function dropHold(db: Connection, id: string): void {
 
 function settle(db: Connection, entry: EntryRecord, now: number): void {
   dropHold(db, entry.id)
-  // Even an open hold may have an entry: it can expire, and then be placed again by an inner guard.
+  // Even an open hold may have an entry: it can be placed again by an inner guard, or by a request that came late.
   const booked = findEntry(db, entry.id)
   if (!booked) bookEntry(db, entry, now)
   else if (improves(entry, booked)) correctEntry(db, booked, entry, now)
 }
 
 function improves(entry: EntryRecord, booked: { basis: Basis; cost: Nano }): boolean {
-  if (entry.basis === 'manual') return booked.basis !== 'manual' || booked.cost !== entry.cost
-  return booked.basis === 'expired' || (booked.basis === 'estimated' && entry.basis === 'exact')
+  if (entry.basis === booked.basis) return entry.basis === 'manual' && entry.cost !== booked.cost
+  return BASES.indexOf(entry.basis) > BASES.indexOf(booked.basis)
 }
 
 function release(db: Connection, id: string, now: number): void {
   dropHold(db, id)
   const booked = findEntry(db, id)
-  if (booked?.basis === 'expired') correctEntry(db, booked, { id, cost: 0n, basis: 'exact' }, now)
+  if (booked?.basis === 'hold') correctEntry(db, booked, { id, cost: 0n, basis: 'released' }, now)
 }
 
 function refuse(db: Connection, { subject, reason, model, message, needed, limits }: RefusalRecord, now: number): void {

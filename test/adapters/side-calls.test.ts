@@ -1,0 +1,182 @@
+import { request } from 'node:http'
+import { Readable } from 'node:stream'
+import { embed, generateText, streamText, wrapEmbeddingModel, wrapLanguageModel } from 'ai'
+import { describe, expect, test } from 'vitest'
+import { costGuardMiddleware } from '../../src/adapters/ai-sdk/index.ts'
+import { costGuardFetch } from '../../src/adapters/fetch/index.ts'
+import { expectCeiling, newGuard, spentBy, startProvider, tempLedger, times, until } from '../support/fixtures.ts'
+import { models, newAgent, newProcessor } from '../support/mastra.ts'
+
+const guarded = (guard, model, ...more) =>
+  wrapLanguageModel({ model, middleware: [costGuardMiddleware(guard), ...more] })
+
+const fetchOverHttp = (url, { method, headers, body, signal }) =>
+  new Promise((resolve, reject) => {
+    request(url, { method, headers, signal }, answer =>
+      resolve(new Response(Readable.toWeb(answer), { status: answer.statusCode, headers: answer.headers })),
+    )
+      .on('error', reject)
+      .end(body)
+  })
+
+test("a middleware's own call to another model is a request of its own, and does not wait for the one it serves", async () => {
+  const provider = await startProvider()
+  const guard = newGuard(0.3, { maxWaitMs: 0 })
+  const { openai } = models(provider)
+  const embedder = wrapEmbeddingModel({
+    model: openai.embedding('text-embedding-3-small'),
+    middleware: costGuardMiddleware(guard),
+  })
+  const retrieval = { wrapGenerate: ({ doGenerate }) => embed({ model: embedder, value: 'Hello' }).then(doGenerate) }
+  await generateText({
+    model: wrapLanguageModel({ model: openai('gpt-4o'), middleware: [costGuardMiddleware(guard), retrieval] }),
+    prompt: 'Hello',
+  })
+  expect(await guard.report({ by: 'global' })).toMatchObject([{ cost: provider.bill, calls: 2 }])
+})
+
+describe("a middleware's own call to the same model", () => {
+  async function setUp(sideCall: (params) => object) {
+    const provider = await startProvider(({ cap }) => ({ tokens: cap === 16 ? 16 : 1000 }))
+    const processor = newProcessor({ maxCost: 0.1 })
+    const { openai } = models(provider)
+    const side = wrapLanguageModel({ model: openai('gpt-4o'), middleware: costGuardMiddleware(processor.guard) })
+    const transformParams = ({ params }) =>
+      side.doGenerate({ maxOutputTokens: 16, ...sideCall(params) }).then(() => params)
+    const agent = newAgent(provider, [processor], {
+      model: wrapLanguageModel({ model: openai('gpt-4o'), middleware: { transformParams } }),
+    })
+    for (let count = 0; count < 15; count++) await agent.generate('Hello', { modelSettings: { maxOutputTokens: 1000 } })
+    return { provider, processor }
+  }
+
+  test('is a request of its own', async () => {
+    const { provider, processor } = await setUp(() => ({ prompt: [{ role: 'system', content: 'Rewrite the query' }] }))
+    await expectCeiling(processor.guard, provider, 0.1)
+  })
+
+  test('that cannot be told from the real one still leaves both booked, and is reported', async () => {
+    const { provider, processor } = await setUp(({ prompt }) => ({ prompt }))
+    expect(await processor.guard.status()).toMatchObject([{ spent: provider.bill, held: 0 }])
+    expect(processor.violations.map(({ detail }) => detail.reason)).toContain('overrun')
+  })
+})
+
+describe.each([
+  ['fetch', undefined],
+  ['node:http', fetchOverHttp],
+])('over %s, a side call', (_, transport) => {
+  const FAILURES = {
+    'is rejected': (guard, openai) =>
+      guarded(guard, openai('gpt-4o-mini')).doGenerate({ prompt: [], maxOutputTokens: 16 }),
+    'is rejected under a guarded fetch': (guard, _, provider) =>
+      models(provider, costGuardFetch(guard)).openai('gpt-4o-mini').doGenerate({ prompt: [], maxOutputTokens: 16 }),
+    'is refused': guard => guard.reserve({ maxCost: 5 }),
+  }
+
+  describe.each(Object.entries(FAILURES))('that %s', (_, fail) => {
+    async function run(order, mainScript = {}) {
+      const provider = await startProvider(({ model }) => (model === 'gpt-4o' ? mainScript : { status: 401 }))
+      const processor = newProcessor({ maxCost: 0.1 })
+      const { openai } = models(provider, transport)
+      const wrapGenerate = ({ doGenerate }) => order(doGenerate, () => fail(processor.guard, openai, provider))
+      const agent = newAgent(provider, [processor], {
+        model: wrapLanguageModel({ model: openai('gpt-4o'), middleware: { wrapGenerate } }),
+      })
+      for (let count = 0; count < 12; count++)
+        await agent.generate('Hello', { modelSettings: { maxOutputTokens: 1000, maxRetries: 0 } }).catch(() => {})
+      await until(() => provider.inFlight === 0)
+      return { provider, spent: await spentBy(processor.guard) }
+    }
+
+    test('after the answer does not make that answer free', async () => {
+      const { provider, spent } = await run((main, side) => main().then(side))
+      expect(provider.bill).toBeGreaterThan(0.09)
+      expect(provider.bill).toBeLessThanOrEqual(spent)
+      expect(spent).toBeLessThanOrEqual(0.1)
+    })
+
+    test('beside the request does not make it free', async () => {
+      const { provider, spent } = await run((main, side) => Promise.all([main(), side()]), { delayMs: 30 })
+      expect(provider.bill).toBeLessThanOrEqual(spent)
+      expect(spent).toBeLessThanOrEqual(0.1)
+    })
+
+    test('before the request costs nothing', async () => {
+      expect((await run((main, side) => side().then(main))).spent).toBe(0)
+    })
+
+    test('as the fallback of a rejected request costs nothing', async () => {
+      expect((await run((main, side) => main().catch(side), { status: 401 })).spent).toBe(0)
+    })
+  })
+})
+
+describe.each(['generate', 'stream'])("a middleware that answers with another model's %s", method => {
+  async function run(wrap, isFetchGuarded = true) {
+    const provider = await startProvider()
+    const guard = newGuard()
+    const { openai } = models(provider, costGuardFetch(guard))
+    const other = ({ params }) => openai('gpt-4o-mini')[method === 'stream' ? 'doStream' : 'doGenerate'](params)
+    const first = (isFetchGuarded ? openai : models(provider).openai)('gpt-4o')
+    const hook = call => wrap(call.doGenerate, () => other(call))
+    const call = { model: guarded(guard, first, { wrapGenerate: hook, wrapStream: hook }), prompt: 'Hello' }
+    await (method === 'stream' ? streamText(call).text : generateText(call))
+    await until(async () => (await guard.status())[0].held === 0)
+    return { provider, guard }
+  }
+
+  test.each([
+    ['in place of its own', 1, (_, other) => other()],
+    ['after its own', 2, (own, other) => own().then(other)],
+  ])('%s is booked what is billed', async (_, calls, wrap) => {
+    const { provider, guard } = await run(wrap)
+    expect(await guard.report({ by: 'global' })).toMatchObject([{ cost: provider.bill, calls }])
+  })
+
+  test('after its own, which no guard saw, is booked the whole hold for that', async () => {
+    const { guard } = await run((own, other) => own().then(other), false)
+    const entry = (await guard.calls()).find(({ model }) => model === 'openai/gpt-4o')
+    expect(entry).toMatchObject({ cost: entry.held, estimated: true })
+  })
+})
+
+test.each([
+  ['https://api.cohere.com/v2/rerank', { model: 'rerank-v3.5' }, 402],
+  ['https://api.openai.com/v1/images/generations', { model: 'gpt-image-1' }, 402],
+  ['https://api.cohere.com/v2/chat', { model: 'our.model:0' }, 200],
+  ['https://bedrock-runtime.us-east-1.amazonaws.com/model/our.model%3A0/converse', {}, 200],
+])("beneath a guarded model, %s is let through only if it is that model's request", async (url, body, status) => {
+  const guard = newGuard(1, { prices: { 'any/our.model:0': { input: 1, output: 1 } } })
+  const fetch = costGuardFetch(guard, { fetch: async () => Response.json({}) })
+  const doGenerate = ({ abortSignal: signal }) => fetch(url, { method: 'POST', body: JSON.stringify(body), signal })
+  const model = guarded(guard, { specificationVersion: 'v4', provider: 'any', modelId: 'our.model:0', doGenerate })
+  expect((await model.doGenerate({ prompt: [] })).status).toBe(status)
+})
+
+test("calls whose side calls need each other's holds do not wait each other out", async () => {
+  const provider = await startProvider()
+  const guard = newGuard(0.062)
+  const { openai, anthropic } = models(provider)
+  const side = guarded(guard, anthropic('claude-haiku-4-5'))
+  const wrapGenerate = ({ doGenerate }) =>
+    generateText({ model: side, prompt: 'Rewrite', maxOutputTokens: 1000 }).then(doGenerate)
+  const model = guarded(guard, openai('gpt-4o'), { wrapGenerate })
+  await Promise.allSettled(times(6, () => generateText({ model, prompt: 'Hello', maxOutputTokens: 1000 })))
+  expect(guard.reasons()).not.toContain('busy')
+  expect(provider.bill).toBeGreaterThan(0.03)
+  expect(provider.bill).toBeLessThanOrEqual(0.062)
+  expect(await spentBy(guard)).toBe(provider.bill)
+})
+
+test('close waits for a call whose hold is being placed', async () => {
+  const provider = await startProvider({ delayMs: 30 })
+  const ledger = tempLedger()
+  const guard = newGuard(1, { ledger })
+  const answer = guarded(guard, models(provider).openai('gpt-4o')).doGenerate({ prompt: [] })
+  for (let turn = 0; turn < 200; turn++) await Promise.resolve()
+  await guard.close()
+  expect(provider.bill).toBeGreaterThan(0)
+  expect(await newGuard(1, { ledger }).status()).toMatchObject([{ spent: provider.bill, held: 0 }])
+  await answer
+})
