@@ -19,7 +19,7 @@ export function toUsd(amount: Nano): number {
 
 /** A plain decimal for a message: to the millionth, or in full where that would show as zero. */
 export function formatUsd(usd: number): string {
-  return usd.toFixed(Math.abs(usd) < 1e-6 ? 9 : 6).replace(/\.?0+$/, '')
+  return usd.toLocaleString('en-US', { maximumFractionDigits: Math.abs(usd) < 1e-6 ? 9 : 6, useGrouping: false })
 }
 
 export function least(first: bigint, ...others: bigint[]): bigint {

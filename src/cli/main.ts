@@ -28,8 +28,8 @@ const program = new Command('cost-guard')
     `
 Examples:
   cost-guard status
-  cost-guard report --by user --since 7d
-  cost-guard grant user:u1 5 --until 2027-01-31
+  cost-guard report --by model --since 7d
+  cost-guard grant resource:u1 5 --until 2027-01-31
 
 Exit codes: 0 done, 1 failed, 2 wrong usage.`,
   )

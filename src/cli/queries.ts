@@ -5,6 +5,7 @@ import { describePrice } from '../pricing/prices/describe-price.ts'
 import { PriceList } from '../pricing/prices/price-list.ts'
 import { wholeNumber } from './arguments.ts'
 import { inSession, type Session } from './session.ts'
+import { subjectNamed } from './subject-names.ts'
 import { blockerLines, callLines, grantLines, priceLines, refusalLines, reportLines, statusLines } from './views.ts'
 
 const limitOption = (): Option =>
@@ -26,9 +27,10 @@ export function addQueries(program: Command): void {
   withPeriod(program.command('report'))
     .description('total the spend by scope, model or day, dearest first')
     .requiredOption('--by <key>', 'model, day, or a scope such as user')
-    .addOption(new Option('--csv', 'print CSV').conflicts('json'))
+    .option('--csv', 'print CSV')
     .action(({ csv, ...options }, command) =>
       inSession(command, async ({ books, output, timeZone }) => {
+        if (csv && command.optsWithGlobals().json) throw new TypeError('give --csv or --json, not both.')
         const rows = await books.report({
           ...options,
           by: options.by.replace(/^(model|day)s?$/i, (_: string, word: string) => word.toLowerCase()),
@@ -45,7 +47,7 @@ export function addQueries(program: Command): void {
 
   withPeriod(program.command('calls'))
     .description('list single calls, newest first')
-    .argument('[subject]', 'such as user:u1')
+    .argument('[subject]', 'such as resource:u1, or its id alone')
     .addOption(new Option('--estimated', 'only those whose cost is an estimate').conflicts('overruns'))
     .option('--overruns', 'only those that cost more than their hold')
     .addOption(limitOption())
@@ -53,7 +55,7 @@ export function addQueries(program: Command): void {
       inSession(command, async ({ books, output, timeZone }) => {
         const entries = await books.calls({
           ...options,
-          subject,
+          subject: await subjectNamed(books, subject),
           timeZone,
           only: estimated ? 'estimated' : overruns ? 'overruns' : undefined,
         })
@@ -68,11 +70,11 @@ export function addQueries(program: Command): void {
   program
     .command('refusals')
     .description('list recent refusals with their reasons')
-    .argument('[subject]', 'such as user:u1')
+    .argument('[subject]', 'such as resource:u1, or its id alone')
     .addOption(limitOption())
     .action((subject, { limit }, command) =>
       inSession(command, async ({ books, output }) => {
-        const refusals = await books.refusals({ subject, limit })
+        const refusals = await books.refusals({ subject: await subjectNamed(books, subject), limit })
         output.result(refusals, () =>
           refusals.length > 0
             ? refusals.flatMap(refusal => refusalLines(refusal, output))
@@ -84,10 +86,10 @@ export function addQueries(program: Command): void {
   program
     .command('grants')
     .description('list the grants that have been made')
-    .argument('[subject]', 'such as user:u1')
+    .argument('[subject]', 'such as resource:u1, or its id alone')
     .action((subject, _, command) =>
       inSession(command, async ({ books, output }) => {
-        const grants = await books.grants(subject)
+        const grants = await books.grants(await subjectNamed(books, subject))
         output.result(grants, () => (grants.length > 0 ? grantLines(grants, output) : ['No grants.']))
       }),
     )
@@ -121,8 +123,10 @@ async function status(session: Session, name: string | undefined, limit: number)
       `the ledger knows no subject ${name}. ${other ? `Did you mean ${other.scopeKey}?` : 'Leave it out to list those that it knows.'}`,
     )
   }
-  const [only, ...others] = new Set(rows.map(row => row.scopeKey))
-  const why = name !== undefined && only && others.length === 0 ? await obstacleLines(session, only) : []
+  const named = [...new Set(rows.map(row => row.scopeKey))].filter(
+    (subject, _, all) => name !== undefined && (all.length === 1 || parseSubject(subject).id === name),
+  )
+  const why = (await Promise.all(named.map(subject => obstacleLines(session, subject)))).flat()
   output.result(rows, () =>
     rows.length > 0
       ? [...statusLines(rows, output), ...why, ...moreRows(rows, limit)]

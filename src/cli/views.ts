@@ -11,17 +11,23 @@ import { type Column, formatDollars, type Output, table } from './output.ts'
 /** These say nothing of who paid. */
 const UNTELLING_SCOPES = [GLOBAL, 'run', AGENT_RUN]
 
+/** From here on the next call may well be refused, though none has been yet. */
+const NEARLY_SPENT = 0.99
+
+function stateOf({ blocked, strategy, spent, limit }: SubjectStatus): string {
+  if (blocked) return 'BLOCKED'
+  if (strategy === 'warn') return 'warns only'
+  return spent >= limit * NEARLY_SPENT ? 'nearly spent' : 'ok'
+}
+
 export function statusLines(rows: SubjectStatus[], output: Output): string[] {
-  const state = ({ blocked, strategy, granted }: SubjectStatus): string =>
-    (blocked ? 'BLOCKED' : strategy === 'warn' ? 'warns only' : 'ok') +
-    (granted > 0 ? `, ${formatDollars(granted)} granted` : '')
   return table(rows, [
     ['SUBJECT', row => row.scopeKey],
     ['WINDOW', row => row.window],
     ['SPENT', row => row.spent, 'dollars'],
     ['HELD', row => row.held, 'dollars'],
     ['LIMIT', row => row.limit, 'dollars'],
-    ['STATE', state],
+    ['STATE', row => stateOf(row) + (row.granted > 0 ? `, ${formatDollars(row.granted)} granted` : '')],
     ['MORE ROOM AT', ({ roomAt, blocked }) => (roomAt ? output.time(roomAt) : blocked ? 'only by a grant' : '')],
   ])
 }

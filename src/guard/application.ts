@@ -89,7 +89,7 @@ class Application {
         waitingSince ??= performance.now()
         const remainingMs = maxWaitMs - (performance.now() - waitingSince)
         if (remainingMs <= 0) throw await this.#busy(outcome, maxWaitMs)
-        await this.#wait(outcome, remainingMs)
+        await this.#wait(outcome, waitingSince, remainingMs)
       }
     } finally {
       stalls.delete(this)
@@ -222,7 +222,7 @@ class Application {
     return { hold: new Hold(this.#id, this.#waiter.ticket, this.#subjects, shares), outputTokens, capped }
   }
 
-  async #wait({ account, room, plan }: Obstacle, maxMs: number): Promise<void> {
+  async #wait({ account, room, plan }: Obstacle, since: number, maxMs: number): Promise<void> {
     const holds = this.#ownHolds()
     const slack = plan.items.flatMap(({ account, amount }) =>
       account.headroom(holds).map(({ standing, left }) => ({
@@ -231,7 +231,7 @@ class Application {
         amount: left - amount,
       })),
     )
-    if (holds.length > 0) stalls.set(this, { holds, slack })
+    if (holds.length > 0) stalls.set(this, { since, holds, slack })
     else stalls.delete(this)
     await this.#waiter.wait(account.ledger, room.standing.check, maxMs, {
       signal: this.#purchase.signal,

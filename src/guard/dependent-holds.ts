@@ -5,11 +5,15 @@ import type { Payer } from './policy.ts'
 
 // A call must never wait for a hold that is waiting for it, so such holds count as spent.
 
+/** A run's hold may end by itself while the run waits, so several are taken to block each other only after this. */
+const PATIENCE_MS = 3000
+
 /** The open `reserve()` holds of each run. */
 const reserved = new Map<string, Set<Hold>>()
 
 /** A waiting call that has holds depending on it, and how much more than those it could bear to see held. */
 export interface Stall {
+  since: number
   holds: Hold[]
   slack: { ledger: Ledger; subject: string; amount: Nano }[]
 }
@@ -41,10 +45,17 @@ export function heldBy(holds: Hold[], ledger: Ledger, subject: string): Nano {
 /** `own`, and the holds of every other run that cannot go on while `own` are open. */
 export function withHoldsStalledBy(own: Hold[]): Hold[] {
   if (own.length === 0) return own
-  let stalled = [...stalls.values()].filter(({ holds }) => !holds.some(hold => own.includes(hold)))
+  const others = [...stalls.values()].filter(({ holds }) => !holds.some(hold => own.includes(hold)))
+  const byOwn = others.filter(({ slack }) =>
+    slack.some(({ ledger, subject, amount }) => heldBy(own, ledger, subject) > amount),
+  )
+  const certain = [...own, ...byOwn.flatMap(({ holds }) => holds)]
+
+  const patientSince = performance.now() - PATIENCE_MS
+  let stalled = others.filter(({ since }) => since < patientSince)
   // A run that can go on will free its holds, and that may let others go on.
   for (;;) {
-    const open = [...new Set([...own, ...stalled.flatMap(({ holds }) => holds)])]
+    const open = [...new Set([...certain, ...stalled.flatMap(({ holds }) => holds)])]
     const stillStalled = stalledBy(open, stalled)
     if (stillStalled.length === stalled.length) return open
     stalled = stillStalled
@@ -53,13 +64,17 @@ export function withHoldsStalledBy(own: Hold[]): Hold[] {
 
 function stalledBy(open: Hold[], candidates: Stall[]): Stall[] {
   const totals = new Map<Ledger, Map<string, Nano>>()
-  const totalOn = (ledger: Ledger, subject: string): Nano => {
-    const known = totals.get(ledger) ?? new Map<string, Nano>()
-    const total = known.get(subject) ?? heldBy(open, ledger, subject)
-    totals.set(ledger, known.set(subject, total))
-    return total
+  for (const { shares, subjects } of open) {
+    for (const { ledger, amount } of shares) {
+      const held = totals.get(ledger) ?? new Map<string, Nano>()
+      for (const subject of subjects) held.set(subject, (held.get(subject) ?? 0n) + amount)
+      totals.set(ledger, held)
+    }
   }
   return candidates.filter(({ holds, slack }) =>
-    slack.some(({ ledger, subject, amount }) => totalOn(ledger, subject) - heldBy(holds, ledger, subject) > amount),
+    slack.some(
+      ({ ledger, subject, amount }) =>
+        (totals.get(ledger)?.get(subject) ?? 0n) - heldBy(holds, ledger, subject) > amount,
+    ),
   )
 }

@@ -88,6 +88,6 @@ export function truncated(detail: ViolationDetail, cap: number): string {
 export function overrun({ model, cost, held }: ViolationDetail): string {
   return (
     `Cost guard: a call to ${model} cost ${dollars(cost)}, more than the ${dollars(held)} held for it, and was booked in full. ` +
-    'Check its price and the `allowance` option.'
+    'Check its price and the `allowance` option or, for reserve(), its maxCost.'
   )
 }

@@ -53,7 +53,7 @@ async function admit(
   const stackedUnder = outer && isSameRequest(outer.call, request, signal) ? outer.call : undefined
   const answer = new Answer()
   const replaces = stackedUnder?.handOver(answer)
-  if (!stackedUnder) outer?.call.noteSideCall(answer)
+  if (!stackedUnder) outer?.call.innerIfOpen?.aside.push(answer)
 
   const tariffs = new Map<Ledger, Tariff>()
   for (const [ledger, own] of Map.groupBy(payers, payer => payer.ledger)) {

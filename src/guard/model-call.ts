@@ -8,7 +8,7 @@ import { stopsOnDisconnect } from '../pricing/model-traits.ts'
 import type { Tariff } from '../pricing/tariff.ts'
 import type { Approval } from './application.ts'
 import { detailOf } from './checks.ts'
-import { type Ending, endingOfError } from './failures.ts'
+import type { Ending } from './failures.ts'
 import type { Hold, Share } from './hold.ts'
 import { InnerCalls } from './inner-calls.ts'
 import * as messages from './messages.ts'
@@ -47,7 +47,7 @@ export class ModelCall {
   readonly imposedCap: number | undefined
   /** Resolves once nothing more will be booked. */
   readonly done: Promise<void>
-  readonly inner = new InnerCalls()
+  readonly inner: InnerCalls
   readonly #setup: CallSetup
   readonly #startedAt = performance.now()
   readonly #connection = new AbortController()
@@ -59,7 +59,6 @@ export class ModelCall {
   #ended = false
   #isAnswering = false
   #isHandedOver = false
-  /** Work that was begun beneath this call may go on for good, and must not pile up here. */
   #isComplete = false
 
   constructor(setup: CallSetup) {
@@ -67,6 +66,7 @@ export class ModelCall {
     this.#setup = setup
     this.request = request
     this.answer = setup.answer
+    this.inner = new InnerCalls(request)
     this.hold = approval.hold
     this.cap = approval.capped ? approval.outputTokens : undefined
     this.imposedCap = this.cap ?? outerCap
@@ -86,18 +86,19 @@ export class ModelCall {
     return !this.#ended && !this.#isAnswering
   }
 
+  /** Work that was begun beneath this call may go on for good, and must not pile up here. */
+  get innerIfOpen(): InnerCalls | undefined {
+    return this.#isComplete ? undefined : this.inner
+  }
+
   /** A guard nearer the provider has seen this request, and will settle it. Returns the hold, if it is still this call's. */
   handOver(innerAnswer: Answer): Hold | undefined {
-    if (!this.#isComplete) this.inner.takenOver.push(innerAnswer)
+    this.innerIfOpen?.takenOver.push(innerAnswer)
     if (!this.isOutbound) return undefined
     this.#isHandedOver = true
     this.#ended = true
     this.#markDone()
     return this.hold
-  }
-
-  noteSideCall(innerAnswer: Answer): void {
-    if (!this.#isComplete) this.inner.aside.push(innerAnswer)
   }
 
   /** The exchange with the provider is over. Settles, unless that has been done, and never rejects. */
@@ -109,8 +110,9 @@ export class ModelCall {
 
   /** The exchange has thrown. If that was a side call's doing, a request that has not gone out yet must not go now. */
   fail(error: unknown): Promise<void> {
-    if (this.inner.mayExplain(this.answer)) this.#connection.abort()
-    return this.complete(endingOfError(error))
+    const ending = this.inner.endingOf(error)
+    if (this.inner.hasSideCalls) this.#connection.abort()
+    return this.complete(ending)
   }
 
   /** Hands the provider's stream on, and settles before its end: a serverless function may freeze right after. */
@@ -177,10 +179,7 @@ export class ModelCall {
 
   async #settle(ending: Ending): Promise<void> {
     const { request, answer, hold, imposedCap, inner } = this
-    if (inner.mayExplain(answer)) {
-      if (inner.unmeteredRequests === 0) return hold.end(() => undefined)
-      if (answer.usageIsFinal || !this.#isAnswering) return hold.end(wholeHold)
-    }
+    if (inner.isSideAnswer(answer)) return hold.end(share => (inner.reachedModel ? wholeHold(share) : undefined))
     rememberSizes(request, answer)
     await hold.end(share => (ending === 'unbilled' ? undefined : this.#charge(share, ending)))
     if (!answer.hitCap || imposedCap === undefined) return

@@ -2,6 +2,7 @@ import { AsyncLocalStorage } from 'node:async_hooks'
 import type { ModelRequest } from '../pricing/model-request.ts'
 import { bareId } from '../pricing/prices/model-names.ts'
 import type { Hold } from './hold.ts'
+import { watchPosts } from './http-traffic.ts'
 import type { ModelCall } from './model-call.ts'
 
 // A guard that sees a request while another is sending one is either stacked under it, or looking at
@@ -13,6 +14,8 @@ export interface Sending {
 }
 
 export const sendings = new AsyncLocalStorage<Sending>()
+
+watchPosts(() => sendings.getStore()?.call.innerIfOpen?.posts)
 
 /** The request that an outer guard has admitted, and that is being sent from here. */
 export function outerRequest(): ModelRequest | undefined {

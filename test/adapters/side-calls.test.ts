@@ -1,7 +1,9 @@
-import { request } from 'node:http'
+import { once } from 'node:events'
+import { createServer, request } from 'node:http'
 import { Readable } from 'node:stream'
 import { embed, generateText, streamText, wrapEmbeddingModel, wrapLanguageModel } from 'ai'
-import { describe, expect, test } from 'vitest'
+import { describe, expect, onTestFinished, test } from 'vitest'
+import { SimulatedProvider } from '../../simulator/provider.ts'
 import { costGuardMiddleware } from '../../src/adapters/ai-sdk/index.ts'
 import { costGuardFetch } from '../../src/adapters/fetch/index.ts'
 import { expectCeiling, newGuard, spentBy, startProvider, tempLedger, times, until } from '../support/fixtures.ts'
@@ -71,6 +73,10 @@ describe.each([
       guarded(guard, openai('gpt-4o-mini')).doGenerate({ prompt: [], maxOutputTokens: 16 }),
     'is rejected under a guarded fetch': (guard, _, provider) =>
       models(provider, costGuardFetch(guard)).openai('gpt-4o-mini').doGenerate({ prompt: [], maxOutputTokens: 16 }),
+    'is unguarded and rejected': (_, __, { url }) =>
+      fetch(`${url}/chat/completions`, { method: 'POST', body: '{"model":"gpt-4o-mini","messages":[]}' }).then(
+        ({ status }) => Promise.reject(Object.assign(new Error('rejected'), { statusCode: status })),
+      ),
     'is refused': guard => guard.reserve({ maxCost: 5 }),
   }
 
@@ -112,6 +118,60 @@ describe.each([
   })
 })
 
+describe('a request that was never billed costs nothing', () => {
+  async function setUp(script) {
+    const provider = await startProvider(script)
+    const guard = newGuard()
+    const side = guarded(guard, models(provider).openai('gpt-4o-mini'))
+    const ask = (wrapGenerate, model = models(provider).openai('gpt-4o')) =>
+      generateText({ model: guarded(guard, model, { wrapGenerate }), prompt: 'Hello', maxRetries: 0 }).catch(() => {})
+    return { provider, guard, side, ask }
+  }
+
+  async function expectOnlySideCall({ guard, provider }) {
+    expect(await guard.calls()).toMatchObject([{ model: 'openai/gpt-4o-mini', cost: provider.bill }])
+  }
+
+  test.each([undefined, fetchOverHttp])('where it could not connect, and a fallback answered', async transport => {
+    const scene = await setUp({})
+    const gone = await SimulatedProvider.start()
+    const unreachable = models(gone, transport).openai('gpt-4o')
+    await gone.close()
+    await scene.ask(({ doGenerate, params }) => doGenerate().catch(() => scene.side.doGenerate(params)), unreachable)
+    await expectOnlySideCall(scene)
+  })
+
+  test('where a guardrail threw before it', async () => {
+    const scene = await setUp({})
+    await scene.ask(({ params }) => scene.side.doGenerate(params).then(() => Promise.reject(new Error('blocked'))))
+    await expectOnlySideCall(scene)
+  })
+
+  test('where it was rejected after a retried side call and a search', async () => {
+    const scene = await setUp(({ model }, index) => (model === 'gpt-4o' || index === 0 ? { status: 429 } : {}))
+    const store = createServer((_, response) => response.end()).listen(0, '127.0.0.1')
+    await once(store, 'listening')
+    onTestFinished(() => store.close())
+    await scene.ask(async ({ doGenerate }) => {
+      await generateText({ model: scene.side, prompt: 'Rewrite' })
+      await fetch(`http://127.0.0.1:${store.address().port}/query`, { method: 'POST' })
+      return doGenerate()
+    })
+    await expectOnlySideCall(scene)
+  })
+})
+
+test('a stopped stream after a failed side call is an estimate, over any transport', async () => {
+  const guard = newGuard()
+  const stream = new ReadableStream({ start: to => to.enqueue({ type: 'text-delta', id: '1', delta: 'Hi' }) })
+  const doStream = () => guard.reserve({ maxCost: 5 }).catch(() => ({ stream }))
+  const model = guarded(guard, { specificationVersion: 'v4', provider: 'openai', modelId: 'gpt-4o', doStream })
+  for await (const _ of (await model.doStream({ prompt: [] })).stream) break
+  expect(await guard.calls()).toMatchObject([
+    { estimated: true, cost: expect.toSatisfy(cost => cost > 0 && cost < 0.01) },
+  ])
+})
+
 describe.each(['generate', 'stream'])("a middleware that answers with another model's %s", method => {
   async function run(wrap, isFetchGuarded = true) {
     const provider = await startProvider()
@@ -146,13 +206,18 @@ test.each([
   ['https://api.openai.com/v1/images/generations', { model: 'gpt-image-1' }, 402],
   ['https://api.cohere.com/v2/chat', { model: 'our.model:0' }, 200],
   ['https://bedrock-runtime.us-east-1.amazonaws.com/model/our.model%3A0/converse', {}, 200],
-])("beneath a guarded model, %s is let through only if it is that model's request", async (url, body, status) => {
-  const guard = newGuard(1, { prices: { 'any/our.model:0': { input: 1, output: 1 } } })
-  const fetch = costGuardFetch(guard, { fetch: async () => Response.json({}) })
-  const doGenerate = ({ abortSignal: signal }) => fetch(url, { method: 'POST', body: JSON.stringify(body), signal })
-  const model = guarded(guard, { specificationVersion: 'v4', provider: 'any', modelId: 'our.model:0', doGenerate })
-  expect((await model.doGenerate({ prompt: [] })).status).toBe(status)
-})
+  ['https://ai-gateway.vercel.sh/v4/ai/language-model', {}, 200, { 'ai-language-model-id': 'any/our.model:0' }],
+])(
+  "beneath a guarded model, %s is let through only if it is that model's request",
+  async (url, body, status, headers = {}) => {
+    const guard = newGuard(1, { prices: { 'any/our.model:0': { input: 1, output: 1 } } })
+    const fetch = costGuardFetch(guard, { fetch: async () => Response.json({}) })
+    const doGenerate = ({ abortSignal: signal }) =>
+      fetch(url, { method: 'POST', body: JSON.stringify(body), headers, signal })
+    const model = guarded(guard, { specificationVersion: 'v4', provider: 'any', modelId: 'our.model:0', doGenerate })
+    expect((await model.doGenerate({ prompt: [] })).status).toBe(status)
+  },
+)
 
 test("calls whose side calls need each other's holds do not wait each other out", async () => {
   const provider = await startProvider()

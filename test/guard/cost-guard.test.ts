@@ -161,6 +161,19 @@ describe('waiting', () => {
     await (await other).release()
   })
 
+  test('runs whose holds end by themselves all wait, and none is refused', async () => {
+    const guard = newGuard({ budgets })
+    const run = () =>
+      guard.run({ user: 'a' }, async () => {
+        const search = await guard.reserve({ maxCost: 0.1 })
+        const other = sleep(20).then(() => guard.reserve({ maxCost: 0.05 }))
+        await sleep(300).then(search.release)
+        await (await other).settle(0.01)
+      })
+    await Promise.all(times(10, run))
+    expect(await guard.status({ user: 'a' })).toMatchObject([{ spent: 0.1 }, { spent: 0.1 }])
+  })
+
   test.each([2, 3, 40])(
     'of %i runs that together hold what each needs, one is refused and none waits it out',
     async count => {

@@ -200,3 +200,16 @@ test("warnings go to Mastra's logger", async () => {
   await new Mastra({ agents: { agent }, logger }).getAgent('agent').generate('Hello')
   expect(logger.warn.mock.calls.flat().filter(line => /no resource id/.test(line))).toHaveLength(1)
 })
+
+test('a guard that is listed among the output processors by mistake still holds', async () => {
+  const provider = await startProvider({ tokens: 16_000 })
+  const processor = newProcessor({ maxCost: 0.05 })
+  const agent = newAgent(provider, [], { outputProcessors: [processor] })
+  await agent.generate('Hello')
+  expect((await agent.generate('Hello')).tripwire).toBeDefined()
+  expect(provider.bill).toBeLessThanOrEqual(0.05)
+})
+
+test('a guard given in place of the options gets the fix', () => {
+  expect(() => new CostGuardProcessor(newProcessor({ maxCost: 1 }).guard)).toThrow('{ guard }')
+})

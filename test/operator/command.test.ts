@@ -62,6 +62,27 @@ onBothLedgers('the command', kind => {
     }
   })
 
+  test('takes an id alone where one scope knows it, and never grants to a subject that only reads like it', async () => {
+    const ledger = await kind.create()
+    const command = commandOn(ledger)
+    const guard = newGuard({ ledger, budgets: ['user', 'team'].map(scope => ({ scope, maxCost: 1 })) })
+    await spend(guard, { user: 'a:b', team: 'both' }, 0.995)
+    await spend(guard, { user: 'both', team: 'global' }, 0.1)
+    await spend(guard, { user: 'both', team: 'global' }, 5).catch(() => {})
+
+    expect((await command('status', 'a:b')).out).toContain('nearly spent')
+    expect(await command.json('grant', 'a:b', '5')).toMatchObject({ subject: 'user:a:b' })
+    expect(await command.json('calls', 'a:b')).toMatchObject([{ cost: 0.995 }])
+    expect(await command('grant', 'both', '5')).toMatchObject({
+      code: 2,
+      err: expect.stringMatching(/ambiguous.*(team|user):both or (team|user):both/),
+    })
+    expect((await command('status', 'both')).out).toContain('cost limit exceeded')
+    expect((await command('grant', 'global', '5')).err).toContain('Did you mean team:global?')
+    await expect(guard.grant('a:b', 5)).rejects.toThrow('never been checked')
+    expect(await guard.grants()).toHaveLength(1)
+  })
+
   test("reports equal the provider's bill", async () => {
     const ledger = await kind.create()
     const [provider, command] = [await startProvider(), commandOn(ledger)]
@@ -191,6 +212,8 @@ test.each([
   [['grant', 'global', '1,50'], 2, /ambiguous: the comma/],
   [['report', '--by', 'user', '--since', '01/02/2026'], 2, /ambiguous: the day and the month/],
   [['prune', '--before', '2099-01-01'], 2, /in the future/],
+  [['grant', 'global', '1', '--until', '2020-01-01'], 2, /in the future, but is '2020-01-01'/],
+  [['report', '--by', 'day', '--csv', '--json'], 2, /not both/],
   [['report'], 2, /--by/],
   [['statsu'], 2, /Did you mean status/],
 ])('%j exits with %i', async (args, code, message) => {

@@ -57,7 +57,7 @@ export function costGuardFetch(guard: CostGuard, options: CostGuardFetchOptions 
       }
       // A guard further out may understand the call, as the Mastra processor does Bedrock's.
       const name = `${url.host}${url.pathname}`
-      if (!outer || !namesModel(url, body, outer.id))
+      if (!outer || !namesModel(outer.id, url, body, outgoing.headers))
         await refuseUnmeterable(payers, 'unpriced', name, unpricedRoute(`POST ${name}`))
     } catch (error) {
       if (!(error instanceof CostGuardError)) throw error

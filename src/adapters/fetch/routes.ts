@@ -69,12 +69,10 @@ export function modelIdsOf(url: URL, body: Json): string[] {
   )
 }
 
-/** Bedrock has the id, escaped, in the middle of its path. */
-export function namesModel(url: URL, body: Json, id: string): boolean {
-  return (
-    modelIdsOf(url, body).some(named => bareId(named) === bareId(id)) ||
-    url.pathname.includes(`/${encodeURIComponent(id)}/`)
-  )
+/** Bedrock has the id, escaped, in the middle of its path. Vercel's gateway has it in a header. */
+export function namesModel(id: string, url: URL, body: Json, headers: Headers): boolean {
+  const names = [...modelIdsOf(url, body), ...headers.values()]
+  return names.some(name => bareId(name) === bareId(id)) || url.pathname.includes(`/${encodeURIComponent(id)}/`)
 }
 
 export function isStreamRoute(url: URL): boolean {

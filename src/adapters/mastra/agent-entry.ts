@@ -148,7 +148,9 @@ async function processorsFor(
 ): Promise<{ processors: object[]; added: boolean; settings: Json }> {
   const requestContext = given.requestContext as RequestContext | undefined
   const configured: object[] = await agent.listConfiguredInputProcessors(requestContext).catch(() => [])
-  const ownGuards = configured.filter(processor => joiners.has(processor))
+  // Mastra would silently ignore a guard that is listed there by mistake.
+  const misplaced: object[] = await agent.listConfiguredOutputProcessors(requestContext).catch(() => [])
+  const ownGuards = [...new Set([...configured, ...misplaced])].filter(processor => joiners.has(processor))
   const defaults = isUnderGuard || ownGuards.length > 0 ? await agent.getDefaultOptions({ requestContext }) : {}
   const settings: Json = { ...defaults, ...given }
 

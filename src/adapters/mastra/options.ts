@@ -73,6 +73,8 @@ function pick<T extends object>(options: object, rules: Record<string, Rule>): T
 
 /** Which options are valid depends on where the budgets come from. */
 export function checkProcessorOptions(options: CostGuardProcessorOptions): void {
+  if (options instanceof CostGuard)
+    throw new TypeError('Cost guard: give a guard as an option: new CostGuardProcessor({ guard }).')
   const guard: Rule = [value => value instanceof CostGuard, 'a CostGuard']
   const all = { ...BUDGET_RULES, ...GUARD_RULES, ...OWN_RULES, guard }
   const setsOwnBudget = !options?.guard && (!options?.budgets || Object.keys(pick(options, BUDGET_RULES)).length > 0)

@@ -62,7 +62,7 @@ function callNote({ estimated, cost, held, corrected }: Call): Child {
 }
 
 export function callList(calls: Call[]): HTMLElement {
-  if (calls.length === 0) return emptyNote('No calls are booked for this subject.')
+  if (calls.length === 0) return emptyNote('No calls to list. There have been none, or they have been pruned.')
   return table(calls, [
     ['Latest calls', row => time(row.at)],
     ['Model', row => row.model],

@@ -58,7 +58,8 @@ async function showSubject(name: string): Promise<void> {
   find('#subject').replaceChildren(emptyNote('Loading…'))
   dialog.showModal()
   const content = await load<SubjectDetail>('subject', { name }).then(
-    ({ budgets, calls }) => [...(budgets.length > 0 ? [budgetList(budgets)] : []), callList(calls)],
+    ({ budgets, calls }) =>
+      budgets.length > 0 ? [budgetList(budgets), callList(calls)] : [emptyNote('The ledger knows no such subject.')],
     (error: Error) => [emptyNote(error.message)],
   )
   if (shownSubject === name) find('#subject').replaceChildren(...content)

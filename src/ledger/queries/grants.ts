@@ -1,13 +1,13 @@
-import { checkedSubject } from '../../budget/ids.ts'
+import { checkedSubject, parseSubject } from '../../budget/ids.ts'
 import { type Moment, parseMoment } from '../../budget/moment.ts'
 import { isUsd, MAX_USD, toNano } from '../../budget/money.ts'
-import { aString, checkOption, checkOptions } from '../../budget/option-checks.ts'
+import { aString, checkOption, checkOptions, invalidOption } from '../../budget/option-checks.ts'
 import { timeOrderedId } from '../../budget/time-ordered-id.ts'
 import { aTimeZone, calendarPeriod, durationMs } from '../../budget/window.ts'
 import type { Ledger } from '../ledger.ts'
 import { aMoment } from './period.ts'
 import { dateOf, FOREVER, type Integer, usdOf } from './sql.ts'
-import { listSubjects } from './subjects.ts'
+import { budgetsOf, listSubjects } from './subjects.ts'
 
 export interface GrantOptions {
   /** A bare date includes that day. @default one window of the subject's tightest budget */
@@ -45,8 +45,7 @@ export async function addGrant(ledger: Ledger, name: string, usd: number, option
     until === undefined
       ? await oneWindowOn(ledger, subject, now)
       : parseMoment(until, { name: 'until', now, timeZone, direction: 'future', endsDay: true })
-  if (end <= now)
-    throw new RangeError(`Cost guard: until must be in the future, but is ${new Date(end).toISOString()}.`)
+  if (end <= now) throw invalidOption('until', 'in the future', until)
 
   const row = { id: timeOrderedId(), subject, amount: toNano(usd), at: now, expires_at: end }
   // A repeat after a lost reply must not grant twice.
@@ -58,11 +57,14 @@ export async function addGrant(ledger: Ledger, name: string, usd: number, option
 }
 
 async function oneWindowOn(ledger: Ledger, subject: string, now: number): Promise<number> {
-  const limited = (await listSubjects(ledger, subject, FOREVER)).filter(({ limit }) => Number.isFinite(limit))
+  const limited = (await budgetsOf(ledger, subject)).filter(({ limit }) => Number.isFinite(limit))
   const tightest = limited.find(({ strategy }) => strategy === 'block') ?? limited[0]
   if (!tightest) {
+    const [like] = await listSubjects(ledger, parseSubject(subject).id || subject, 1)
+    const advice =
+      like && like.scopeKey !== subject ? `Did you mean ${like.scopeKey}?` : 'Check its spelling, or say until when.'
     throw new RangeError(
-      `Cost guard: ${subject} has never been checked against a limit, so it has no window. Check its spelling, or say until when.`,
+      `Cost guard: ${subject} has never been checked against a limit, so it has no window. ${advice}`,
     )
   }
   const spanMs = durationMs(tightest.window)

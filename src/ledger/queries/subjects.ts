@@ -99,12 +99,17 @@ export async function listSubjects(ledger: Ledger, name: string | undefined, lim
   return statuses
 }
 
+/** One subject's budgets, and not those of another whose id reads the same. */
+export async function budgetsOf(ledger: Ledger, subject: string): Promise<SubjectStatus[]> {
+  return (await listSubjects(ledger, subject, FOREVER)).filter(({ scopeKey }) => scopeKey === subject)
+}
+
 /** Goes by the subjects of the last call that was booked. */
 export async function listBlockers(ledger: Ledger, name: string): Promise<SubjectStatus[]> {
   const subject = checkedSubject(name)
   const others = new Set([GLOBAL, ...(subject === GLOBAL ? [] : await lastSubjectsOf(ledger, [subject]))])
   const wider = [...others].filter(other => other !== subject && parseSubject(other).scope !== 'run')
-  const statuses = await Promise.all(wider.map(other => listSubjects(ledger, other, FOREVER)))
+  const statuses = await Promise.all(wider.map(other => budgetsOf(ledger, other)))
   return statuses.flat().filter(({ blocked }) => blocked)
 }
 

@@ -56,7 +56,7 @@ function prepareFolder({ path, isDefault, mustExist }: SqliteLocation): void {
     if (existsSync(path)) return
     throw new LedgerFault(
       'lasting',
-      `there is no ledger at ${path}. A guard creates it on its first call; name another with --ledger`,
+      `there is no ledger at ${path}. A guard creates it on its first call; name another with --ledger, or with COST_GUARD_LEDGER in the environment or .env`,
     )
   }
   const platform = isDefault ? ephemeralPlatform() : undefined
@@ -105,7 +105,7 @@ function checkPages(database: DatabaseSync, path: string): void {
 export function corrupt(path: string): LedgerFault {
   return new LedgerFault(
     'lasting',
-    `${path} is corrupt or is not a ledger. Restore it from a backup, or move it away to start again from zero`,
+    `${path} is corrupt or is not a ledger. If the path is right, restore it from a backup, or move it away to start again from zero`,
   )
 }
 
