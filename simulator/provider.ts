@@ -139,9 +139,11 @@ export class SimulatedProvider {
 
     const send = (event: object | string): Promise<unknown> => {
       const name = typeof event === 'object' && 'type' in event ? `event: ${event.type}\n` : ''
-      return new Promise(resolve =>
-        response.write(`${name}data: ${typeof event === 'string' ? event : JSON.stringify(event)}\n\n`, resolve),
-      )
+      const { promise, resolve } = Promise.withResolvers<unknown>()
+      // A write to a socket that is just closing never calls back.
+      response.once('close', resolve)
+      response.write(`${name}data: ${typeof event === 'string' ? event : JSON.stringify(event)}\n\n`, resolve)
+      return promise.finally(() => response.off('close', resolve))
     }
     response.writeHead(200, { 'content-type': 'text/event-stream' })
     for (const event of api.open?.(reply) ?? []) await send(event)
