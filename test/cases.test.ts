@@ -1,8 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { generateText, streamText, wrapLanguageModel } from 'ai'
+import { generateText, streamText } from 'ai'
 import OpenAI from 'openai'
 import { expect, test } from 'vitest'
-import { costGuardMiddleware } from '../src/adapters/ai-sdk/index.ts'
 import { costGuardFetch } from '../src/adapters/fetch/index.ts'
 import {
   guardWithClock,
@@ -18,13 +17,13 @@ import {
   until,
 } from './support/fixtures.ts'
 import { startFlakyProxy } from './support/flaky-proxy.ts'
+import { guarded } from './support/guarded-model.ts'
 import { callsWork, models, newAgent, newProcessor, tool } from './support/mastra.ts'
 import { prose } from './support/prompts.ts'
 import { chatAnswer, exchange, geminiAnswer, hello, URLS } from './support/wire.ts'
 
 // Failures that have been reported against other spend limiters.
 
-const guarded = (guard, model) => wrapLanguageModel({ model, middleware: costGuardMiddleware(guard) })
 const sonnet = { model: 'claude-sonnet-4-6', max_tokens: 4000, messages: hello }
 const gpt = { model: 'gpt-4o', messages: hello }
 

@@ -3,19 +3,19 @@ import { budgetsOf } from '../ledger/queries/subjects.ts'
 import { parseUsd } from './arguments.ts'
 import { formatDollars } from './output.ts'
 import { inSession } from './session.ts'
-import { subjectNamed } from './subject-names.ts'
+import { SUBJECT_HELP, subjectNamed } from './subject-names.ts'
 import { blockerLines, callLines, grantLines, statusLines } from './views.ts'
 
 export function addActions(program: Command): void {
   program
     .command('grant')
     .description("raise a subject's limits, at once and for running processes too")
-    .argument('<subject>', 'such as resource:u1, or its id alone')
+    .argument('<subject>', SUBJECT_HELP)
     .argument('<usd>', "such as 5 or '$5.00'", parseUsd)
     .option('--until <when>', 'a date, which is included, or a distance ahead such as 7d (default: one window)')
     .action((subject, usd, { until }, command) =>
       inSession(command, async ({ ledger, books, output, timeZone }) => {
-        const grant = await books.grant(await subjectNamed(books, subject), usd, { until, timeZone })
+        const grant = await books.grant(await subjectNamed(ledger, subject), usd, { until, timeZone })
         const rows = await budgetsOf(ledger, grant.subject)
         const blockers = await books.blockers(grant.subject)
         output.result(grant, () => [

@@ -1,11 +1,12 @@
 import { type Command, Option } from 'commander'
 import { parseSubject } from '../budget/ids.ts'
 import { DEFAULT_ROWS } from '../ledger/queries/sql.ts'
+import { suggestionFor } from '../ledger/queries/subjects.ts'
 import { describePrice } from '../pricing/prices/describe-price.ts'
 import { PriceList } from '../pricing/prices/price-list.ts'
 import { wholeNumber } from './arguments.ts'
 import { inSession, type Session } from './session.ts'
-import { subjectNamed } from './subject-names.ts'
+import { SUBJECT_HELP, subjectNamed } from './subject-names.ts'
 import { blockerLines, callLines, grantLines, priceLines, refusalLines, reportLines, statusLines } from './views.ts'
 
 const limitOption = (): Option =>
@@ -47,15 +48,15 @@ export function addQueries(program: Command): void {
 
   withPeriod(program.command('calls'))
     .description('list single calls, newest first')
-    .argument('[subject]', 'such as resource:u1, or its id alone')
+    .argument('[subject]', SUBJECT_HELP)
     .addOption(new Option('--estimated', 'only those whose cost is an estimate').conflicts('overruns'))
     .option('--overruns', 'only those that cost more than their hold')
     .addOption(limitOption())
     .action((subject, { estimated, overruns, ...options }, command) =>
-      inSession(command, async ({ books, output, timeZone }) => {
+      inSession(command, async ({ ledger, books, output, timeZone }) => {
         const entries = await books.calls({
           ...options,
-          subject: await subjectNamed(books, subject),
+          subject: await subjectNamed(ledger, subject),
           timeZone,
           only: estimated ? 'estimated' : overruns ? 'overruns' : undefined,
         })
@@ -70,11 +71,11 @@ export function addQueries(program: Command): void {
   program
     .command('refusals')
     .description('list recent refusals with their reasons')
-    .argument('[subject]', 'such as resource:u1, or its id alone')
+    .argument('[subject]', SUBJECT_HELP)
     .addOption(limitOption())
     .action((subject, { limit }, command) =>
-      inSession(command, async ({ books, output }) => {
-        const refusals = await books.refusals({ subject: await subjectNamed(books, subject), limit })
+      inSession(command, async ({ ledger, books, output }) => {
+        const refusals = await books.refusals({ subject: await subjectNamed(ledger, subject), limit })
         output.result(refusals, () =>
           refusals.length > 0
             ? refusals.flatMap(refusal => refusalLines(refusal, output))
@@ -86,10 +87,10 @@ export function addQueries(program: Command): void {
   program
     .command('grants')
     .description('list the grants that have been made')
-    .argument('[subject]', 'such as resource:u1, or its id alone')
+    .argument('[subject]', SUBJECT_HELP)
     .action((subject, _, command) =>
-      inSession(command, async ({ books, output }) => {
-        const grants = await books.grants(await subjectNamed(books, subject))
+      inSession(command, async ({ ledger, books, output }) => {
+        const grants = await books.grants(await subjectNamed(ledger, subject))
         output.result(grants, () => (grants.length > 0 ? grantLines(grants, output) : ['No grants.']))
       }),
     )
@@ -115,13 +116,11 @@ function moreRows(rows: unknown[], limit: number): string[] {
 }
 
 async function status(session: Session, name: string | undefined, limit: number): Promise<void> {
-  const { books, output } = session
+  const { ledger, books, output } = session
   const rows = await books.subjects(name, { limit })
   if (name !== undefined && rows.length === 0) {
-    const [other] = await books.subjects(parseSubject(name).id || name, { limit: 1 })
-    throw new Error(
-      `the ledger knows no subject ${name}. ${other ? `Did you mean ${other.scopeKey}?` : 'Leave it out to list those that it knows.'}`,
-    )
+    const advice = (await suggestionFor(ledger, name)) ?? 'Leave it out to list those that it knows.'
+    throw new Error(`the ledger knows no subject ${name}. ${advice}`)
   }
   const named = [...new Set(rows.map(row => row.scopeKey))].filter(
     (subject, _, all) => name !== undefined && (all.length === 1 || parseSubject(subject).id === name),

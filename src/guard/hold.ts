@@ -1,7 +1,6 @@
 import { type Nano, sum, toUsd } from '../budget/money.ts'
 import { timeOrderedId } from '../budget/time-ordered-id.ts'
 import type { Ledger } from '../ledger/ledger.ts'
-import type { Basis } from '../ledger/store.ts'
 import type { Charge } from '../pricing/charge.ts'
 import { detailOf, type Standing } from './checks.ts'
 import { warn } from './log.ts'
@@ -68,7 +67,7 @@ export class Hold {
           id: this.id,
           cost: charge.cost,
           held: amount,
-          basis: basisOf(charge),
+          basis: charge.basis,
           subjects: this.subjects,
           model,
           inputTokens: charge.inputTokens,
@@ -86,16 +85,11 @@ export class Hold {
     if (!charge) return
 
     // A request is counted once, however many ledgers book it.
-    if (isFirst) countSpend(charge.cost, model, charge.estimated)
+    if (isFirst) countSpend(charge.cost, model, charge.basis !== 'exact')
     if (share.isBound && charge.cost > amount) {
       if (isFirst) countOverrun(model)
       const detail = { ...detailOf('overrun', share.tightest), model, held: toUsd(amount), cost: toUsd(charge.cost) }
       await notify(payers, { message: messages.overrun(detail), detail })
     }
   }
-}
-
-function basisOf({ estimated, isWholeHold }: Charge): Basis {
-  if (isWholeHold) return 'hold'
-  return estimated ? 'estimated' : 'exact'
 }

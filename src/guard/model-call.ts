@@ -215,7 +215,7 @@ export class ModelCall {
 }
 
 function wholeHold({ amount }: Share): Charge {
-  return { cost: amount, estimated: true, isWholeHold: true }
+  return { cost: amount, basis: 'hold' }
 }
 
 function settleLate(

@@ -50,7 +50,7 @@ export async function reserve(payers: Payer[], options: ReserveOptions): Promise
     if (ended) return ended
     clearTimeout(expiry)
     forget()
-    ended = hold.end(() => (cost === undefined ? undefined : { cost: toNano(cost), estimated: false }))
+    ended = hold.end(() => (cost === undefined ? undefined : { cost: toNano(cost), basis: 'exact' }))
     over.resolve(ended)
     return ended
   }

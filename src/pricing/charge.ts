@@ -1,4 +1,5 @@
 import { greatest, isUsd, least, MAX_USD, type Nano, toNano } from '../budget/money.ts'
+import type { Basis } from '../ledger/store.ts'
 import { type Answer, isSound, type Usage } from './answer.ts'
 import { likelyInput } from './input/input-size.ts'
 import type { ModelRequest, Terms } from './model-request.ts'
@@ -9,9 +10,7 @@ import type { Tariff } from './tariff.ts'
 /** What to book for a call. */
 export interface Charge {
   cost: Nano
-  estimated: boolean
-  /** Nothing is known, so the whole hold stands in for the cost. */
-  isWholeHold?: boolean
+  basis: Basis
   /** The model that served it, where that has a price. */
   model?: string
   inputTokens?: number
@@ -29,7 +28,7 @@ export function exactCharge(requested: Terms, answer: Answer, tariff: Tariff): C
   const sound = usage && usageIsFinal && usage.every(isSound) ? usage : undefined
   const priced = sound && priceUsage(requested, answer, sound, tariff)
   if (!usageIsFinal || !isUsd(reportedUsd)) return priced
-  return { ...priced, ...(sound && totalsOf(sound)), cost: toNano(reportedUsd), estimated: false }
+  return { ...priced, ...(sound && totalsOf(sound)), cost: toNano(reportedUsd), basis: 'exact' }
 }
 
 /** What the call has probably cost, erring upwards. It exceeds the hold only where partial usage does. */
@@ -61,7 +60,7 @@ export async function estimatedCharge(
       least(worstCase(quote, outputTokens), held),
       priceUsage(request.terms, answer, partial, tariff)?.cost ?? 0n,
     ),
-    estimated: true,
+    basis: 'estimated',
     inputTokens: Math.max(size.tokens, reported.inputTokens),
     outputTokens: Math.max(outputTokens, reported.outputTokens),
   }
@@ -87,7 +86,7 @@ function priceUsage(requested: Terms, answer: Answer, passes: Usage[], tariff: T
   }
   add(main.price, { webSearch: answer.webSearches, fileSearch: answer.fileSearches, request: 1 }, 0)
   const cost = least(roundUp(total) + toNano(answer.guessedUsd), toNano(MAX_USD))
-  return { cost, estimated, model: main.price.key, ...totalsOf(passes) }
+  return { cost, basis: estimated ? 'estimated' : 'exact', model: main.price.key, ...totalsOf(passes) }
 }
 
 /** Splits the totals, so that each token is billed at one rate. */

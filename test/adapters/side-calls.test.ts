@@ -7,10 +7,8 @@ import { SimulatedProvider } from '../../simulator/provider.ts'
 import { costGuardMiddleware } from '../../src/adapters/ai-sdk/index.ts'
 import { costGuardFetch } from '../../src/adapters/fetch/index.ts'
 import { expectCeiling, newGuard, spentBy, startProvider, tempLedger, times, until } from '../support/fixtures.ts'
+import { guarded } from '../support/guarded-model.ts'
 import { models, newAgent, newProcessor } from '../support/mastra.ts'
-
-const guarded = (guard, model, ...more) =>
-  wrapLanguageModel({ model, middleware: [costGuardMiddleware(guard), ...more] })
 
 const fetchOverHttp = (url, { method, headers, body, signal }) =>
   new Promise((resolve, reject) => {
@@ -31,7 +29,7 @@ test("a middleware's own call to another model is a request of its own, and does
   })
   const retrieval = { wrapGenerate: ({ doGenerate }) => embed({ model: embedder, value: 'Hello' }).then(doGenerate) }
   await generateText({
-    model: wrapLanguageModel({ model: openai('gpt-4o'), middleware: [costGuardMiddleware(guard), retrieval] }),
+    model: guarded(guard, openai('gpt-4o'), retrieval),
     prompt: 'Hello',
   })
   expect(await guard.report({ by: 'global' })).toMatchObject([{ cost: provider.bill, calls: 2 }])
@@ -42,7 +40,7 @@ describe("a middleware's own call to the same model", () => {
     const provider = await startProvider(({ cap }) => ({ tokens: cap === 16 ? 16 : 1000 }))
     const processor = newProcessor({ maxCost: 0.1 })
     const { openai } = models(provider)
-    const side = wrapLanguageModel({ model: openai('gpt-4o'), middleware: costGuardMiddleware(processor.guard) })
+    const side = guarded(processor.guard, openai('gpt-4o'))
     const transformParams = ({ params }) =>
       side.doGenerate({ maxOutputTokens: 16, ...sideCall(params) }).then(() => params)
     const agent = newAgent(provider, [processor], {

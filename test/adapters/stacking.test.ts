@@ -3,13 +3,11 @@ import { describe, expect, test } from 'vitest'
 import { costGuardMiddleware } from '../../src/adapters/ai-sdk/index.ts'
 import { costGuardFetch } from '../../src/adapters/fetch/index.ts'
 import { expectCeiling, newGuard, startProvider, tempLedger, times, until } from '../support/fixtures.ts'
+import { guarded } from '../support/guarded-model.ts'
 import { models, newAgent, newProcessor } from '../support/mastra.ts'
 
 function stack(provider, [top, middle, bottom]) {
-  const model = wrapLanguageModel({
-    model: models(provider, costGuardFetch(bottom)).openai('gpt-4o'),
-    middleware: costGuardMiddleware(middle),
-  })
+  const model = guarded(middle, models(provider, costGuardFetch(bottom)).openai('gpt-4o'))
   return newAgent(provider, [newProcessor({ guard: top })], { model })
 }
 
@@ -59,10 +57,7 @@ test('a new signal and guard.run() between two guards do not make two requests o
   const guard = newGuard(0.05, { maxWaitMs: 0 })
   const fetch = (url, init) =>
     guard.run({ team: 'red' }, () => costGuardFetch(guard)(url, { ...init, signal: AbortSignal.any([init.signal]) }))
-  const model = wrapLanguageModel({
-    model: models(provider, fetch).openai('gpt-4o'),
-    middleware: costGuardMiddleware(guard),
-  })
+  const model = guarded(guard, models(provider, fetch).openai('gpt-4o'))
   await generateText({ model, system: 'Be brief', prompt: 'Hello' })
   expect(await guard.report({ by: 'team' })).toEqual([{ key: 'red', cost: provider.bill, calls: 1 }])
 })

@@ -1,4 +1,4 @@
-import { checkedSubject, parseSubject } from '../../budget/ids.ts'
+import { checkedSubject } from '../../budget/ids.ts'
 import { type Moment, parseMoment } from '../../budget/moment.ts'
 import { isUsd, MAX_USD, toNano } from '../../budget/money.ts'
 import { aString, checkOption, checkOptions, invalidOption } from '../../budget/option-checks.ts'
@@ -7,7 +7,7 @@ import { aTimeZone, calendarPeriod, durationMs } from '../../budget/window.ts'
 import type { Ledger } from '../ledger.ts'
 import { aMoment } from './period.ts'
 import { dateOf, FOREVER, type Integer, usdOf } from './sql.ts'
-import { budgetsOf, listSubjects } from './subjects.ts'
+import { budgetsOf, suggestionFor } from './subjects.ts'
 
 export interface GrantOptions {
   /** A bare date includes that day. @default one window of the subject's tightest budget */
@@ -60,9 +60,7 @@ async function oneWindowOn(ledger: Ledger, subject: string, now: number): Promis
   const limited = (await budgetsOf(ledger, subject)).filter(({ limit }) => Number.isFinite(limit))
   const tightest = limited.find(({ strategy }) => strategy === 'block') ?? limited[0]
   if (!tightest) {
-    const [like] = await listSubjects(ledger, parseSubject(subject).id || subject, 1)
-    const advice =
-      like && like.scopeKey !== subject ? `Did you mean ${like.scopeKey}?` : 'Check its spelling, or say until when.'
+    const advice = (await suggestionFor(ledger, subject)) ?? 'Check its spelling, or say until when.'
     throw new RangeError(
       `Cost guard: ${subject} has never been checked against a limit, so it has no window. ${advice}`,
     )

@@ -104,6 +104,12 @@ export async function budgetsOf(ledger: Ledger, subject: string): Promise<Subjec
   return (await listSubjects(ledger, subject, FOREVER)).filter(({ scopeKey }) => scopeKey === subject)
 }
 
+/** For a name that found nothing: "Did you mean …?", where another subject has its id. */
+export async function suggestionFor(ledger: Ledger, name: string): Promise<string | undefined> {
+  const [like] = await listSubjects(ledger, parseSubject(name).id || name, 1)
+  return like && like.scopeKey !== name ? `Did you mean ${like.scopeKey}?` : undefined
+}
+
 /** Goes by the subjects of the last call that was booked. */
 export async function listBlockers(ledger: Ledger, name: string): Promise<SubjectStatus[]> {
   const subject = checkedSubject(name)
