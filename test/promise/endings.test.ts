@@ -225,6 +225,24 @@ describe('in the AI SDK', () => {
     expect([sent, provider.calls[0].status]).toEqual([[null], 200])
   })
 
+  test.each([
+    ['the same host', 'secret'],
+    ['another host', null],
+  ])('a fallback of the same provider on %s gets the header %s', async (host, header) => {
+    const provider = await startProvider({ tokens: 10 })
+    const other = host === 'the same host' ? provider : await startProvider({ tokens: 10 })
+    const sent: unknown[] = []
+    const { openai } = models(other, (url, init) => {
+      sent.push(new Headers(init.headers).get('x-key'))
+      return fetch(url, init)
+    })
+    const model = wrapped(models(provider).openai('gpt-4o'), newGuard(0.001), {
+      fallback: { model: openai('gpt-4o-mini') },
+    })
+    await generateText({ model, prompt: 'Hello', headers: { 'x-key': 'secret' } })
+    expect(sent).toEqual([header])
+  })
+
   test('on Bedrock, the last turn still has what the tools returned', async () => {
     const provider = await startProvider({ tokens: 10 })
     const bedrock = createAmazonBedrock({ region: 'us-east-1', apiKey: 'none', fetch: provider.fetch })

@@ -16,8 +16,9 @@ export async function usableFallbacks(call: SdkCall & { fallbacks: SdkCandidate[
       return []
     }
     const options = { ...fallback.options }
+    const isSameHost = fallback.url?.href === call.url?.href && fallback.model.provider === call.model.provider
     // They may carry a credential.
-    if (fallback.url !== call.url || fallback.model.provider !== call.model.provider) options.headers = undefined
+    if (!isSameHost) options.headers = undefined
     if (Number(options.maxOutputTokens) > Number(price.maxOutputTokens)) options.maxOutputTokens = price.maxOutputTokens
     return { ...fallback, options }
   })
