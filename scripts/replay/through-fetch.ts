@@ -71,8 +71,8 @@ export async function replayThroughFetch(recordings: Recording[]): Promise<Findi
     faults.push(`Under ${LEAST_EXACT * 100}% of the successful calls were exact.`)
   const median = ratios.sort((a, b) => a - b)[Math.floor(ratios.length / 2)]
   const summary =
-    `${counts.exact} booked exactly, ${counts.estimated} estimated, ${counts.refused} refused, ` +
-    `${counts.rejected} errors at no cost, ${counts.reported} reported costs. Median hold over charge: ${median?.toFixed(1)}`
+    `${counts.exact} booked exactly, ${counts.estimated} estimated, ${counts.refused} good calls refused, ` +
+    `${counts.rejected} of the provider's errors at no cost, ${counts.reported} reported costs. Median hold over charge: ${median?.toFixed(1)}`
   return { summary, notes, faults }
 }
 

@@ -108,8 +108,7 @@ test.each([
   ],
 ])('the hold covers %s', async (_, url, request, answer) => {
   const { entry } = await exchange(url, request, answer)
-  // The lists disagree on that model's price.
-  expect(entry.estimated).toBe(url.includes('gemini-4-argon'))
+  expect(entry.estimated).toBe(false)
   expect(entry.held).toBeGreaterThanOrEqual(entry.cost)
 })
 

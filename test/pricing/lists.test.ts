@@ -67,6 +67,18 @@ test('where the lists disagree, the dearer is booked as an estimate, unless the 
   expect(reported.entry).toMatchObject({ cost: 0.00001, estimated: false })
 })
 
+test.each([
+  ['2026-12-31T23:00Z', 0.75],
+  ['2027-01-01T01:00Z', 1.5],
+])('on %s, a change that the catalog announced is followed, whatever the older list says', (now, input) => {
+  vi.useFakeTimers({ now: new Date(now), toFake: ['Date'] })
+  onTestFinished(() => void vi.useRealTimers())
+  expect(newGuard().price('google/gemini-3.6-flash')).toMatchObject({
+    disputed: [],
+    tiers: [{ rates: { input, audioInput: input } }],
+  })
+})
+
 test('a zero in a built-in list is no price', () => {
   expect(newGuard().price('groq/allam-2-7b')).toBeUndefined()
 })

@@ -37,6 +37,8 @@ const KEYS: [Unit, key: string, per: number][] = [
 export interface CatalogListing extends Listing {
   /** The rates of the service tier that was asked for, if the catalog has that. */
   tierRates?: Listing['rates']
+  /** When today's rates began, where the catalog has announced a change. */
+  changedAt?: number
 }
 
 export function catalogProviderAt(url: string): string | undefined {
@@ -71,6 +73,7 @@ export function inCatalog(
       rates,
       tierRates: inTier ? ratesOf(inTier.model_price) : undefined,
       contextWindow: found.model.context_window,
+      changedAt: lastChange(found.model),
     }
   }
   return undefined
@@ -87,6 +90,13 @@ export function ratesOf(prices: ModelPrice): Listing['rates'] {
       rates[unit] = rate.sort((a, b) => a.above - b.above) as Rate<number>
   }
   return rates
+}
+
+function lastChange({ prices }: ModelInfo): number {
+  const starts = (Array.isArray(prices) ? prices : []).map(({ constraint }) =>
+    constraint?.type === 'start_date' ? Date.parse(constraint.start_date) : 0,
+  )
+  return Math.max(0, ...starts.filter(start => start <= Date.now()))
 }
 
 /** The catalog matches by prefix, which would price `gpt-5-nano-pro` as `gpt-5-nano`. */

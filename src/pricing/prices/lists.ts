@@ -79,7 +79,9 @@ function inBothLists(
   const only = first ?? second
   if (!first || !second) return only && { ...only, contextWindow, asOf }
 
-  const rates = dearerOf(first.rates, second.rates)
+  // The second list has no dates. A copy from before an announced change, such as a promotion's end, has the old rates.
+  const isOutdated = Number(first.changedAt) > (second === builtIn ? BUILT_IN_AT : Number(modelsDev?.at))
+  const rates = isOutdated ? first.rates : dearerOf(first.rates, second.rates)
   const tierRates = first.tierRates && dearerOf(first.tierRates, inTier(rates, first))
   return { ...second, key: first.key, rates, tierRates, contextWindow, asOf }
 }
