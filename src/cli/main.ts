@@ -21,7 +21,7 @@ const program = new Command('cost-guard')
     '--ledger <path|url>',
     "a SQLite file or postgres:// URL (default: COST_GUARD_LEDGER, else the project's .cost-guard/ledger.db)",
   )
-  .option('--json', 'print JSON, for scripts')
+  .option('--json', 'print JSON, for scripts; no limit is null')
   .option('--time-zone <zone>', 'for dates that you give and are shown', 'UTC')
   .configureHelp({ showGlobalOptions: true })
   .exitOverride()
@@ -33,7 +33,11 @@ Examples:
   cost-guard report --by model --since 7d
   cost-guard grant resource:u1 5 --until 2027-01-31
 
-Exit codes: 0 done, 1 failed, 2 wrong usage.`,
+A subject is global, a scope and an id such as user:u1, or an id that only one scope knows.
+A time is 2026-12-01, 2026-12-01T09:00+09:00, today, or a distance: 90min, 24h, 7d, 3mo.
+An amount is 5, 0.25 or '$1,200'. Quote a $, or the shell takes part of the amount.
+
+Exit codes: 0 done, 1 failed or did not verify, 2 wrong usage.`,
   )
 addQueries(program)
 addActions(program)

@@ -70,6 +70,12 @@ export function addPrices(program: Command): void {
     .command('update-prices')
     .description('read the public price lists into the ledger, and show what changed')
     .argument('[from...]', 'URLs or files in the format of genai-prices or models.dev (default: those two, online)')
+    .addHelpText(
+      'after',
+      `
+A price that has vanished, or has moved by over 20 times, is not believed. If a list cannot be
+read, or is over 50 MB, nothing changes. Running servers follow within a minute.`,
+    )
     .action((from, _, command) =>
       inSession(command, async ({ ledger, output }) => {
         const update = await updatePrices(new PriceList(ledger).stored, from.length > 0 ? { from } : {})

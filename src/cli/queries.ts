@@ -20,6 +20,15 @@ export function addQueries(program: Command): void {
     .command('status')
     .description('show who is blocked or nearest a limit, and when room returns')
     .argument('[subject]', 'a subject such as user:u1, a scope such as user, or an id such as u1')
+    .addHelpText(
+      'after',
+      `
+A subject is BLOCKED when it has nothing left, or too little for the call that was last refused.
+Until such a refusal, one that has used 99% of its limit is nearly spent.
+
+With no subject, a scope of over 10,000 subjects is seen only through the latest 2,000 calls
+and the recent refusals. Name the scope to see all of it.`,
+    )
     .addOption(limitOption())
     .action((subject, { limit }, command) => inSession(command, session => status(session, subject, limit)))
 

@@ -22,6 +22,16 @@ export function addImport(program: Command): void {
     .addOption(new Option('--date-order <order>', 'for dates such as 01/02/2026').choices(DATE_ORDERS))
     .addOption(new Option('--decimal <mark>', 'for amounts such as 1,234').choices(['.', ',']))
     .option('--encoding <name>', 'for a file with no byte-order mark', 'utf-8')
+    .addHelpText(
+      'after',
+      `
+Only cost is required. label or model names the spend, key or id tells a row from all others,
+and subject takes user:u1. Notes and counts of tokens or calls are ignored. Any other column
+is a scope. Without a key, a row is known by what it says.
+
+Separators, title rows, a row of totals, and dates and amounts as spreadsheets write them are
+all read, in a file of up to ${MAX_MEGABYTES} MB. Credit pays by the limits that the ledger has last seen.`,
+    )
     .action((file, options, command) => inSession(command, session => importFile(session, file, options)))
 }
 
