@@ -1,5 +1,34 @@
 import { toUsd } from '../../budget/money.ts'
 
+// The tables that SQLite and Postgres share. Money is whole nano-dollars, and times are epoch milliseconds.
+//
+// - `entries` has one row for each call. Only its date is ever changed, after a wrong clock. A correction is another row
+//   with the same `id`. Its `basis` says where the cost came from.
+// - `totals` has each subject's running cost, credit and count after each of its entries, so that any window is two index
+//   seeks. `@model:…` subjects serve reports by model.
+// - `adjustments` has corrections to entries with many later ones, and spend that was recorded among older entries.
+//   Reads add them to the totals, which spares a long rewrite. `fold.ts` writes them in once a subject has many.
+// - `credits` and `draws` have credit, and what each has paid for each entry.
+// - `records` and `alerts` have the keys of recorded spend, and the alerts that have been sent.
+// - `holds` has the open holds, and what to charge for each if its process dies. `held` has their sum for each subject.
+// - `waits` has the turn of each process's first waiting call, which ends unless it is renewed.
+// - `sizes` has billed sizes of prompts, in slots that are overwritten.
+// - `prices` has each price from `set-price`, and the two lists from `update-prices`, as JSON.
+// - `clock_steps` says when the clock was first seen to be behind the latest entry.
+// - `limits` has those that each subject was last checked against, and `windows` every window ever used, for pruning.
+// - `grants` and `prunes` say what operators have done.
+// - `refusals` has a count for each of the latest subjects, reasons and models. A user whom a wider budget has refused
+//   has a row too, with that `cause`.
+// - `flushes`, in Postgres only, has nothing: writing to it waits for the disk.
+//
+// Three rules keep the windows right:
+//
+// - A call is booked when it settles, never before its subject's last entry, and an open hold counts in every window.
+//   Booking it when it was held would let spend slip out of a window while the call still ran.
+// - An expired hold is charged, not freed, as of its expiry.
+// - A correction moves the totals from the original entry on. A refund dated now would turn into free credit once the
+//   charge had left the window.
+
 /** SQLite gives an integer as a BigInt, and Postgres as text. */
 export type Integer = bigint | string | number
 
