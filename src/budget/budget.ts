@@ -10,13 +10,13 @@ export interface BudgetOptions {
   scope: string
   /** US dollars. With 0, only credit pays. From a function, `Infinity` sets no limit. */
   maxCost: number | ((ids: Ids) => number | Promise<number>)
-  /** Ignored for a run. @default '7d' */
+  /** A function is asked once for each call. A run's window is always `'lifetime'`. @default '7d' */
   window?: WindowOption | ((ids: Ids) => WindowOption | Promise<WindowOption>)
   /** For a calendar window. @default 'UTC' */
   timeZone?: string
   /** `'warn'` books and reports, but never refuses, delays or shortens a call. @default 'block' */
   strategy?: Strategy
-  /** Report `near-limit` from this share of the limit on, once per run. */
+  /** Report `near-limit` from this share of the limit on: once per run, and for each call outside one. */
   warnAtPercent?: number
   /** Report `alert` when spend reaches each of these shares, once for each subject and period. */
   alertAtPercent?: number | number[]

@@ -61,6 +61,7 @@ export class CostGuardError extends Error {
     return undefined
   }
 
+  /** What an end user may be told. The `message` option does not change it. */
   toPublic(): PublicRefusal {
     const message = PUBLIC_MESSAGES[this.reason] ?? 'The request cannot be served.'
     return { reason: this.reason, message, roomAt: this.detail.roomAt?.toISOString() ?? null }

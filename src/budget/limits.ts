@@ -2,7 +2,7 @@
 
 export const MAX_REQUEST_BYTES = 128 * 2 ** 20
 export const MAX_NESTING = 1000
-/** Of a whole answer, or of one event of a stream. */
+/** Of a whole answer, or of one event of a stream. A larger one is passed on unread, and booked by an estimate. */
 export const MAX_EVENT_BYTES = 256 * 2 ** 20
 export const MAX_IDS = 100
 

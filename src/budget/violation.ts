@@ -13,6 +13,16 @@ export const REFUSAL_REASONS = [
 
 export type RefusalReason = (typeof REFUSAL_REASONS)[number]
 
+/**
+ * These do not stop the call:
+ * - `near-limit`: a call found spend at or over `warnAtPercent`. It comes once per run, and for each call outside one.
+ * - `over-budget`, under the strategy `'warn'`. It comes as often as `near-limit`.
+ * - `alert`: spend has reached a share in `alertAtPercent`.
+ * - `overrun`: a call cost more than its hold.
+ * - `fallback` and `finished`: a run has gone to a cheaper model, or to its last turn.
+ * - `truncated`: an answer hit a cap that the guard set. If that has left nothing usable, the answer is refused too: as
+ *   `over-budget` if another try would not fit, and otherwise as `truncated`.
+ */
 export type ViolationReason = RefusalReason | 'near-limit' | 'alert' | 'overrun' | 'fallback' | 'finished'
 
 /** Amounts are US dollars. */

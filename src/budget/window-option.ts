@@ -4,6 +4,7 @@ import { aTimeZone, durationMs, isCalendar, type Window, type WindowName } from 
 
 /** Periods that are counted from a customer's own date. */
 export interface AnchoredWindow {
+  /** `'day'`, `'week'`, `'month'`, `'year'`, or a length such as `'30d'`. */
   every: Exclude<WindowName, 'lifetime'>
   /** A `Date`, text such as `'2026-01-31'`, or epoch milliseconds. */
   from: Date | string | number
@@ -11,6 +12,7 @@ export interface AnchoredWindow {
   timeZone?: string
 }
 
+/** A rolling window is in `s`, `m` (minutes), `h`, `d` or `w`. A calendar week starts on Monday. */
 export type WindowOption = WindowName | AnchoredWindow
 
 /** A smaller number is seconds, as Stripe gives them, or a time before 1973. */

@@ -62,7 +62,12 @@ export class Books {
     return listGrants(this.#ledger, subject)
   }
 
-  /** Gives a subject money that pays for what passes its limits, until it is used up. */
+  /**
+   * Gives a subject money that pays for what passes its blocking limits, until it is used up. A call that was let through
+   * on credit is paid by it, even if it expires meanwhile. When a cost is corrected down, the credit gets that back first.
+   *
+   * A key counts once, for good, and `isNew` says whether this was the time. It throws with another subject or amount.
+   */
   credit(subject: string, usd: number, options: CreditOptions = {}): Promise<Credit & { isNew: boolean }> {
     return addCredit(this.#ledger, subject, usd, options)
   }
@@ -90,7 +95,7 @@ export class Books {
     return verify(this.#ledger, options.onProgress)
   }
 
-  /** Drops old entries without changing any budget. It can run beside traffic. */
+  /** Drops old entries, and grants that had ended by then, without changing any budget. It can run beside traffic. */
   prune(options: PruneOptions): Promise<Pruned> {
     return prune(this.#ledger, options)
   }

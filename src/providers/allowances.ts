@@ -2,7 +2,13 @@ import { asCount, asObject, asString, type Json } from '../budget/json.ts'
 import { imageTokens, svgAuthor } from './images.ts'
 import type { Lines } from './units.ts'
 
-/** What to hold for one feature whose cost the request does not bound. docs/pricing.md gives the evidence. */
+/**
+ * What to hold for one feature whose cost the request does not bound.
+ *
+ * The evidence for the sizes is the recorded calls of docs/measurements.md. The most input tokens that a feature brought
+ * in there were 494,549 in one call for web search, 26,447 for web fetch, 21,023 for code execution, and 19,875 for a
+ * file by URL or id. The other sizes have no such figure behind them.
+ */
 export interface Allowance {
   feature: string
   /** How often the provider may run a hosted tool. The other amounts are then for each use. */

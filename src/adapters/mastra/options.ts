@@ -32,17 +32,24 @@ export interface CostGuardProcessorOptions
   maxCost?: number | ((requestContext: RequestContext) => number | Promise<number>)
   /** `'run'`, `'resource'`, `'thread'`, `'user'`, `'organization'`, `'session'`, `'global'`, or a name from `ids`. @default 'resource' */
   scope?: string
+  /** Several budgets, beside `maxCost` or in place of it. */
   budgets?: BudgetOptions[]
   /** Shares budgets, ledger and prices with other processors and adapters. */
   guard?: CostGuard
   /** Says who pays, in addition to Mastra's own ids and over them. */
   ids?: (requestContext: RequestContext) => Ids | Promise<Ids>
-  /** Adds the ten dearest models to each violation. @default false */
+  /** Adds the ten dearest models to each violation. It reads all the subject's calls in the window. @default false */
   includeBreakdown?: boolean
   /** Believe the ids in an HTTP request to Mastra's server. Only for a server that users cannot reach. @default false */
   trustClient?: boolean
-  /** `'observability'` reads Mastra's metrics, which come late, and so is no ceiling. @default 'ledger' */
+  /**
+   * `'observability'` reads Mastra's metrics, and keeps no ledger. That is no ceiling: metrics come late, nothing is
+   * held, and a step goes unchecked if its id or trace is missing or the query fails. Registering the processor then
+   * throws unless Mastra has observability and a store with metrics, such as `@mastra/duckdb`.
+   * @default 'ledger'
+   */
   source?: 'ledger' | 'observability'
+  /** Called once for each violation, under both strategies, and not awaited. It can also be set on the processor. */
   onViolation?: (violation: CostGuardViolation) => unknown
 }
 

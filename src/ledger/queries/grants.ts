@@ -10,7 +10,10 @@ import { dateOf, FOREVER, type Integer, untilOf, usdOf } from './sql.ts'
 import { budgetsOf, suggestionFor } from './subjects.ts'
 
 export interface GrantOptions {
-  /** A bare date includes that day. @default one window of the subject's tightest budget */
+  /**
+   * A bare date includes that day.
+   * @default one window of the subject's tightest budget: that long from now, to the end of a calendar period, or for good
+   */
   until?: Moment
   /** @default 'UTC' */
   timeZone?: string

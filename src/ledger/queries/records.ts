@@ -27,7 +27,7 @@ import { type Integer, usdOf } from './sql.ts'
 const CLOCK_SKEW_MS = 300_000
 const RECORDS_PER_WRITE = 128
 
-/** Spend that has already happened. */
+/** Spend that has already happened. Credit that was there on its date pays for what passes a limit of the current period. */
 export interface RecordOptions {
   /** @default those of the enclosing `run()` */
   ids?: Ids
@@ -37,7 +37,7 @@ export interface RecordOptions {
   at?: Moment
   /** For a date that names no zone. @default 'UTC' */
   timeZone?: string
-  /** A key counts once, for good. @default a new one */
+  /** A key counts once, for good, and throws with another cost. @default a new one */
   key?: string
   /** Its name in reports, where a call has its model. @default 'record' */
   label?: string

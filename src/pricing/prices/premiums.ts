@@ -2,6 +2,7 @@ import type { Traits } from '../../providers/families/family.ts'
 import type { Terms } from '../../providers/units.ts'
 
 const REGIONAL = 1.1
+/** A priority tier that no list has is taken to cost this many times the standard one, and is booked as an estimate. */
 const UNLISTED_TIER = 2
 
 /** Terms for a hold, under which a premium that the provider gives as a range is taken at its top. */
