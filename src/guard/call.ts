@@ -1,33 +1,28 @@
 import assert from 'node:assert'
+import { type Precision, Quoter } from '../bounds/quoter.ts'
 import type { CostGuardError } from '../budget/cost-guard-error.ts'
-import { tightest, unspent } from '../policy/balance.ts'
-import type { SettleLater } from '../policy/policy.ts'
-import { Answer } from '../pricing/answer.ts'
-import { exactCharge } from '../pricing/charge.ts'
+import type { Nano } from '../budget/money.ts'
+import { leastOf, unspent } from '../policy/balance.ts'
+import { reportCut, settleLater } from '../policy/charges.ts'
 import { chargeFor, type Held } from '../pricing/estimate.ts'
 import type { ModelRequest } from '../pricing/model-request.ts'
 import type { Outcome } from '../pricing/outcome.ts'
 import { flatQuote, type Quote, worstCase } from '../pricing/quote.ts'
 import type { Tariff } from '../pricing/tariff.ts'
-import type { Allowance } from '../providers/allowances.ts'
-import { bareId } from '../providers/model-names.ts'
+import { isSameModel } from '../providers/model-names.ts'
 import type { Exchange } from '../wire/exchange.ts'
 import { type Beneath, Traffic } from '../wire/traffic.ts'
-import type { Output } from './admission.ts'
-import { claimMoney, type Purchase } from './claim-money.ts'
-import type { Conditions } from './conditions.ts'
-import { reportCut } from './cut.ts'
-import { book, type Claim, Hold } from './hold.ts'
-import { type Precision, Quoter } from './quoter.ts'
+import { claimMoney } from './claim-money.ts'
+import { type Claim, Hold } from './hold.ts'
+import type { Purchase } from './purchase.ts'
 
-export interface CallSetup extends Omit<Purchase, 'quote' | keyof Conditions> {
-  conditions: Conditions
-  /** Hears that a cap of the guard's has cut the answer. */
-  onCut?(refusal: () => Promise<CostGuardError>): void
+export interface CallSetup extends Omit<Purchase, 'quote'> {
   request: ModelRequest
   beneath: Beneath
-  countInput?(): Promise<number | undefined>
   tariff: Tariff
+  countInput?(): Promise<number | undefined>
+  /** Hears that a cap of the guard's has cut the answer. */
+  onCut?(refusal: () => Promise<CostGuardError>): void
   /** The largest cap that the guard may add, where a larger one has been rejected. */
   capCeiling?: number
   /** The call that this one is beneath. */
@@ -48,7 +43,7 @@ export class Call {
   quote: Quote | undefined
   readonly #lender: Call | undefined
   readonly #quoter: Quoter
-  #firstClaim: (Claim & Output) | undefined
+  #firstClaim: Claim | undefined
   #unusedClaim: Claim | undefined
   /** The claims of the requests that the witness has seen. */
   readonly #claims = new Map<Exchange, Claim>()
@@ -63,7 +58,7 @@ export class Call {
     this.hold = (this.#lender?.hold ?? new Hold()).join()
   }
 
-  get claim(): Claim & Output {
+  get claim(): Claim {
     assert(this.#firstClaim, 'no request goes out without a hold')
     return this.#firstClaim
   }
@@ -96,11 +91,7 @@ export class Call {
   /** Holds the request's worst case, or borrows it from the outer call. Throws its refusal. */
   async open(): Promise<void> {
     await this.#lender?.makeRoom()
-    this.#firstClaim = await this.#claimMoney({
-      ...this.setup.conditions,
-      quote: precision => this.#quoteAt(precision),
-      quoteLastTurn: tokens => this.#quoter.quoteLastTurn(tokens),
-    })
+    this.#firstClaim = await this.#claimMoney({ quote: precision => this.#quoteAt(precision) })
     this.#unusedClaim = this.#firstClaim
     this.traffic.returned.startedAt = performance.now()
   }
@@ -108,7 +99,7 @@ export class Call {
   /** A call to another model is a side call, and has a hold of its own while this one's request may yet go out unguarded. */
   lendsTo({ model }: ModelRequest): boolean {
     const { request, beneath } = this.setup
-    return bareId(model.id) === bareId(request.model.id) || beneath === 'guard' || !this.#unusedClaim
+    return isSameModel(model.id, request.model.id) || beneath === 'guard' || !this.#unusedClaim
   }
 
   /** Notes an exchange, and says whether it has taken the call's claim, which only the first request can. */
@@ -143,14 +134,10 @@ export class Call {
     this.#claims.clear()
     for (const outcome of this.#firstClaim ? this.traffic.takeRest(hasResult) : []) await this.#charge(outcome)
     for (const claim of claims) this.hold.drop(claim)
-    await Promise.all([this.hold.leave(), hasResult && this.#learn()])
+    const free = (): Nano | undefined => leastOf(this.claim.balances, balance => unspent(balance) - balance.held)
+    await Promise.all([this.hold.leave(), hasResult && this.#quoter.learn(this.traffic, free())])
     // A side call that nobody awaits may keep the hold open, and this call's answer must be booked all the same.
     if (!this.#lender) await this.hold.bookFinished()
-  }
-
-  async #learn(): Promise<void> {
-    const balance = tightest(this.claim.balances, each => unspent(each) - each.held)
-    await this.#quoter.learn(this.traffic, balance && unspent(balance) - balance.held)
   }
 
   /** Gets a claim for a request that the witness is keeping back. It is written already, so its cap cannot be lowered. */
@@ -166,7 +153,7 @@ export class Call {
     this.hold.join()
     try {
       await this.makeRoom()
-      const claim = await this.#claimMoney({ quote, signal: gone.signal })
+      const claim = await this.#claimMoney({ quote, conditions: {}, signal: gone.signal })
       exchange.outcome.startedAt = performance.now()
       if (this.isOpen) this.#claims.set(exchange, claim)
       else this.hold.drop(claim)
@@ -181,9 +168,9 @@ export class Call {
     return this.quote
   }
 
-  #claimMoney(own: Partial<Purchase> & Pick<Purchase, 'quote'>): Promise<Claim & Output> {
+  #claimMoney(own: Partial<Purchase> & Pick<Purchase, 'quote'>): Promise<Claim> {
     const enclosing = [...new Set(this.setup.enclosing)].filter(hold => hold !== this.hold)
-    return claimMoney({ ...this.setup, isModel: true, enclosing, ...own }, this.hold)
+    return claimMoney({ ...this.setup, quoter: this.#quoter, enclosing, ...own }, this.hold)
   }
 
   async #charge(outcome: Outcome): Promise<void> {
@@ -199,16 +186,5 @@ export class Call {
     if (!hitCap || imposedCap === undefined) return
     const refusal = await reportCut(claim, imposedCap, charge.cost)
     this.owner.setup.onCut?.(refusal)
-  }
-}
-
-/** Outside the class, so that what is kept for a day has no hold on the prompt. */
-function settleLater(id: string, claim: Claim, tools: Allowance[], tariff: Tariff): SettleLater {
-  return async read => {
-    const answer = new Answer()
-    read(answer, tools)
-    const charge = exactCharge(answer, tariff)
-    if (charge) await book(id, claim, charge)
-    return charge !== undefined
   }
 }

@@ -1,28 +1,22 @@
 import { checkIds, type Ids, mergeIds } from '../budget/ids.ts'
+import { failIfUsedAs } from '../budget/misuse.ts'
 import { aFunction, checkOption } from '../budget/option-checks.ts'
 import { recogniseCopies } from '../budget/process-wide.ts'
 import { timeOrderedId } from '../budget/time-ordered-id.ts'
-import { allOf } from '../ledger/all-of.ts'
 import { Books } from '../ledger/books.ts'
-import { addRecords, parseRecord, type Recorded, type RecordOptions } from '../ledger/queries/records.ts'
-import { rememberChecks } from '../ledger/queries/remembered-checks.ts'
-import { type BudgetStatus, toBudgetStatus } from '../ledger/queries/subjects.ts'
-import { TIME_LIMIT_MS } from '../ledger/store.ts'
-import { sendAlerts } from '../policy/alerts.ts'
-import { lacksId } from '../policy/balance.ts'
-import { warn } from '../policy/log.ts'
+import type { Recorded, RecordOptions } from '../ledger/queries/records.ts'
+import type { BudgetStatus } from '../ledger/queries/subjects.ts'
+import { close } from '../policy/closing.ts'
 import { loadMetrics } from '../policy/metrics.ts'
 import { type CostGuardOptions, type Policy, parsePolicy } from '../policy/policy.ts'
-import { resolveBudget } from '../policy/resolve-budgets.ts'
+import { recordSpend } from '../policy/record-spend.ts'
+import { statusOf } from '../policy/status.ts'
 import { describePrice, type PriceDescription } from '../pricing/prices/describe-price.ts'
 import type { PriceOverride } from '../pricing/prices/overrides.ts'
 import { setPrice } from '../pricing/prices/set-price.ts'
 import type { PriceUpdate, UpdatePricesOptions } from '../pricing/prices/update-prices.ts'
 import { contextWith, currentContext, inContext, withOrigin } from './context.ts'
-import { failIfUsedAs } from './misuse.ts'
 import { type Reservation, type ReserveOptions, reserve } from './reservation.ts'
-
-const CLOSE_TIME_LIMIT_MS = 10_000
 
 /** A set of budgets over one ledger. Adapters meter model calls against it, and `Books` adds the operator's methods. */
 export class CostGuard extends Books {
@@ -64,35 +58,16 @@ export class CostGuard extends Books {
   }
 
   /** Books spend that has already happened, as of its date. It is never refused. */
-  async record(options: RecordOptions): Promise<Recorded> {
-    const { ledger, budgets } = this.policy
-    const payer = { policy: this.policy, ids: options?.ids ?? currentContext()?.ids ?? {} }
-    const record = parseRecord({ ...options, ids: payer.ids }, await ledger.now())
-    // A limit that cannot be had only keeps credit from paying.
-    const resolved = await Promise.allSettled(
-      budgets.filter(budget => !lacksId(payer, budget)).map(budget => resolveBudget(payer, budget)),
-    )
-    const balances = resolved.flatMap(result => (result.status === 'fulfilled' ? result.value : []))
-    await Promise.all([allOf([ledger]).read(balances), rememberChecks(ledger, balances)])
-    const [recorded] = await addRecords(ledger, [record], balances)
-    await sendAlerts([payer], balances)
-    return recorded as Recorded
+  record(options: RecordOptions): Promise<Recorded> {
+    return recordSpend({ policy: this.policy, ids: options?.ids ?? currentContext()?.ids ?? {} }, options)
   }
 
   /**
    * The budgets that these ids name, and the global ones. With no ids, those that a call from here would
    * be charged to, which includes the budgets shared by calls that lack an id.
    */
-  async status(ids: Ids = {}): Promise<BudgetStatus[]> {
-    checkIds(ids)
-    const named = Object.keys(ids).length > 0
-    const { policy } = this
-    const payer = { policy, ids: named ? mergeIds(ids) : (currentContext()?.ids ?? {}) }
-    await policy.checkStatusIds?.(named ? ids : payer.ids)
-    const budgets = policy.budgets.filter(budget => !named || !lacksId(payer, budget))
-    const checks = await Promise.all(budgets.map(budget => resolveBudget(payer, budget)))
-    const { balances, now } = await policy.ledger.read(checks)
-    return checks.map((check, index) => toBudgetStatus({ ...check, ...balances[index] }, now))
+  status(ids: Ids = {}): Promise<BudgetStatus[]> {
+    return statusOf(this.policy, ids, currentContext()?.ids ?? {})
   }
 
   /** The rates that would apply to `provider/model`, or `undefined` if it has no price. The ledger's are as last read. */
@@ -115,35 +90,9 @@ export class CostGuard extends Books {
 
   /** Refuses new calls, gives those in flight ten seconds to finish, stops the streams that have not, and closes the ledger. */
   close(): Promise<void> {
-    this.#closing ??= this.#close()
+    this.#closing ??= close(this.policy)
     return this.#closing
   }
-
-  async #close(): Promise<void> {
-    const { state, ledger } = this.policy
-    state.isClosed = true
-    let deadline = timeLimit(CLOSE_TIME_LIMIT_MS)
-    await Promise.race([drain(state.inFlight.keys()), deadline.reached])
-    const stopped = [...state.inFlight].filter(([, stop]) => stop?.()).map(([work]) => work)
-    if (stopped.length > 0) {
-      deadline = timeLimit(TIME_LIMIT_MS)
-      await Promise.race([drain(stopped), deadline.reached])
-    }
-    const complete = (await ledger.leave(deadline.reached)) && state.inFlight.size === 0
-    deadline.cancel()
-    if (!complete) warn(this.policy, 'Cost guard: closed with calls unsettled. Their holds will be charged in full.')
-  }
-}
-
-function timeLimit(milliseconds: number): { reached: Promise<void>; cancel(): void } {
-  const { promise, resolve } = Promise.withResolvers<void>()
-  const timer = setTimeout(resolve, milliseconds)
-  return { reached: promise, cancel: () => clearTimeout(timer) }
-}
-
-/** A map's iterator also reaches what is added meanwhile, as when a call in flight reaches an inner guard. */
-async function drain(inFlight: Iterable<Promise<void>>): Promise<void> {
-  for (const work of inFlight) await work
 }
 
 /** The policy of a guard that an adapter was given. `usage` is the right way to call that adapter. */

@@ -1,28 +1,16 @@
 import assert from 'node:assert'
-import { GLOBAL, subjectsOf } from '../budget/ids.ts'
-import { least, type Nano, sum, toUsd } from '../budget/money.ts'
+import type { Output } from '../bounds/admission.ts'
+import { least, type Nano, sum } from '../budget/money.ts'
 import { timeOrderedId } from '../budget/time-ordered-id.ts'
 import { allOf, type JointReply } from '../ledger/all-of.ts'
 import type { Ledger } from '../ledger/ledger.ts'
 import type { Turn } from '../ledger/store.ts'
-import { sendAlerts } from '../policy/alerts.ts'
-import { type Balance, detailOf, isSameBalance, tightest } from '../policy/balance.ts'
-import { warn } from '../policy/log.ts'
-import * as messages from '../policy/messages.ts'
-import { countOverrun, countSpend } from '../policy/metrics.ts'
-import type { Payer } from '../policy/policy.ts'
-import { notify } from '../policy/violations.ts'
+import { type Balance, isSameBalance } from '../policy/balance.ts'
+import { book, type Chargeable, ledgersOf } from '../policy/charges.ts'
 import type { Charge } from '../pricing/charge.ts'
 
 /** One request's part of a hold. */
-export interface Claim {
-  /** The request's worst case. */
-  amount: Nano
-  model: string
-  payers: Payer[]
-  balances: Balance[]
-  /** False where a request that could not be checked was let through. */
-  isBound: boolean
+export interface Claim extends Chargeable, Output {
   /** What the request will have cost if this process dies now, where that is less than its worst case. */
   ifLost?: Nano
 }
@@ -41,20 +29,8 @@ function nothingPlaced(): Placement {
 }
 
 function place({ id, amount, subjects, ledgers, balances }: Placement, claim: Claim, turn?: Turn): Promise<JointReply> {
-  return allOf(ledgers).hold(
-    { id, amount, subjects: [...subjects], model: claim.model },
-    balances,
-    claim.balances,
-    turn,
-  )
-}
-
-const ledgersOf = ({ payers }: Claim): Ledger[] => payers.map(({ policy }) => policy.ledger)
-
-function subjectsFor({ payers, balances }: Claim): string[] {
-  return [
-    ...new Set([GLOBAL, ...balances.map(({ subject }) => subject), ...payers.flatMap(({ ids }) => subjectsOf(ids))]),
-  ]
+  const record = { id, amount, subjects: [...subjects], model: claim.model }
+  return allOf(ledgers).hold(record, balances, claim.balances, turn)
 }
 
 /**
@@ -101,7 +77,7 @@ export class Hold {
 
   /** Whether a charge that is yet to be booked is someone else's than these balances', and must not count against them. */
   hasChargeOutside(balances: Balance[]): boolean {
-    return this.#charges.some(({ claim }) => !balances.every(({ subject }) => subjectsFor(claim).includes(subject)))
+    return this.#charges.some(({ claim }) => !balances.every(({ subject }) => claim.subjects.includes(subject)))
   }
 
   /** Adds the claim if the hold covers it, or can grow to, in all ledgers but the `skipped`. Otherwise the hold stands. */
@@ -112,7 +88,7 @@ export class Hold {
       const wanted: Placement = {
         id: old.id,
         amount: this.claimed + claim.amount,
-        subjects: new Set([...old.subjects, ...subjectsFor(claim)]),
+        subjects: new Set([...old.subjects, ...claim.subjects]),
         ledgers: new Set([...old.ledgers, ...ledgersOf(claim).filter(ledger => !skipped.has(ledger))]),
         balances: claim.balances,
       }
@@ -212,23 +188,4 @@ export class Hold {
     this.#lastChange = result.catch(() => {})
     return result
   }
-}
-
-/** Writes an entry, or corrects the one that has this id. It never rejects for the ledger. */
-export async function book(id: string, claim: Claim, charge: Charge): Promise<void> {
-  const { payers, balances, amount: held } = claim
-  const { cost, model = claim.model } = charge
-  const entry = { ...charge, id, held, model, subjects: subjectsFor(claim) }
-  const [fault] = await Promise.all([allOf(ledgersOf(claim)).settle(entry, balances), sendAlerts(payers, balances)])
-  if (fault && payers[0]) warn(payers[0].policy, messages.bookedLater(fault.message), 'late settlement')
-  countSpend(cost, model, charge.basis !== 'exact')
-  if (!claim.isBound || cost <= held) return
-  countOverrun(model)
-  const detail = {
-    ...detailOf('overrun', tightest(balances) ?? balances[0]),
-    model,
-    held: toUsd(held),
-    cost: toUsd(cost),
-  }
-  await notify(payers, { message: messages.overrun(detail), detail })
 }

@@ -2,13 +2,15 @@ import { toNano } from '../budget/money.ts'
 import { anAmount, aString, checkOption, checkOptions, type Rule } from '../budget/option-checks.ts'
 import { unlessAborted } from '../budget/unless-aborted.ts'
 import { MAX_HOLD_MS } from '../ledger/store.ts'
-import { delayClose, type Payer, type Policy } from '../policy/policy.ts'
+import { book } from '../policy/charges.ts'
+import { delayClose } from '../policy/closing.ts'
+import type { Payer, Policy } from '../policy/policy.ts'
 import { resolveBudgets } from '../policy/resolve-budgets.ts'
 import type { Charge } from '../pricing/charge.ts'
 import { flatQuote } from '../pricing/quote.ts'
 import { claimMoney } from './claim-money.ts'
 import { contextWith, type Enclosure, inContext } from './context.ts'
-import { book, type Claim, Hold } from './hold.ts'
+import { type Claim, Hold } from './hold.ts'
 
 export interface ReserveOptions {
   /** The most that it can cost, in US dollars. */
@@ -52,10 +54,8 @@ export async function reserve(
   try {
     const balances = await unlessAborted(resolveBudgets(payers, name), signal)
     const enclosing = enclosures.map(({ hold }) => hold)
-    claim = await claimMoney(
-      { name, payers, balances, enclosing, signal, quote: () => flatQuote(name, toNano(maxCost)) },
-      hold,
-    )
+    const quote = flatQuote(name, toNano(maxCost))
+    claim = await claimMoney({ name, payers, balances, enclosing, conditions: {}, signal, quote: () => quote }, hold)
   } catch (error) {
     await hold.leave().finally(ended.resolve)
     throw error

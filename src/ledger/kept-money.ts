@@ -1,5 +1,19 @@
 import type { Nano } from '../budget/money.ts'
 
+/** One subject's money in one ledger. */
+export interface Purse {
+  ledger: { kept: KeptMoney }
+  subject: string
+}
+
+/** A run that keeps money back. */
+export interface Keeper {
+  startedAt: number
+  keptOn(purse: Purse): Nano
+  /** Keeps this much in each purse, in place of what it kept. Returns the way to undo that. */
+  keep(purses: Purse[], amount: Nano): () => void
+}
+
 /** A run that has called tools, and may never come back from them. */
 export interface PausedRun {
   pausedAt: number

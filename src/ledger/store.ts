@@ -1,3 +1,4 @@
+import { storable } from '../budget/ids.ts'
 import type { Nano } from '../budget/money.ts'
 
 /** How long a hold lasts unless its process renews it. */
@@ -11,9 +12,14 @@ export const TIME_LIMIT_MS = 5000
 export const TURN_MS = 3000
 /** A correction rewrites the totals of this many later entries at most. Further back, it leaves an adjustment. */
 export const MAX_REWRITTEN_ENTRIES = 2000
-export const MAX_MODEL_LENGTH = 200
+const MAX_MODEL_LENGTH = 200
 /** Refusals are counted by subject, reason and model, and only this many kinds are kept. */
 export const MAX_REFUSAL_ROWS = 1000
+
+/** A model's name, or a label, as a ledger can keep it. */
+export function storedName(name: string): string {
+  return storable(name.slice(0, MAX_MODEL_LENGTH))
+}
 
 export interface HoldRecord {
   id: string

@@ -10,6 +10,8 @@ const POLL_MS = 80
 /** Where many ask, each does so less often, so that together they leave the ledger to other calls. */
 const MS_PER_POLL = 8
 
+type CheckOnLedger = Check & { ledger: { lines: WaitingLines } }
+
 const budgetKey = ({ window, limit }: Check): string => `${window.name} ${limit}`
 
 /** The calls that wait for money in one ledger: a line for each budget of each subject, in order of arrival. */
@@ -58,8 +60,8 @@ export class WaitingLines {
    * What is held on this budget by calls that can free nothing, because a call within them waits for more than is
    * `free`. Say that six calls hold a sixth of the budget each, and each begins with a side call: all six are stuck.
    */
-  stuck(check: Check, free: Nano, own: Waiter['needs']['keeps']): Nano {
-    const others = (this.lineFor(check) ?? []).flatMap(({ needs }) => (needs.amount > free ? needs.keeps : []))
+  stuck(check: Check, free: Nano, own: Waiter['needs']['enclosing']): Nano {
+    const others = (this.lineFor(check) ?? []).flatMap(({ needs }) => (needs.amount > free ? needs.enclosing : []))
     return sum([...new Set([...own, ...others])].map(hold => hold.heldOn(check)))
   }
 
@@ -86,7 +88,7 @@ export class WaitingLines {
 export class Waiter {
   readonly arrivedAt: number
   /** What it waits for, and the holds that cannot end until it has that. */
-  needs = { amount: 0n, keeps: [] as { heldOn(check: Check): Nano }[] }
+  needs = { amount: 0n, enclosing: [] as { heldOn(check: Check): Nano }[] }
   #place: { lines: WaitingLines; check: Check; line: Waiter[] | undefined; leave(): void } | undefined
   #id = ''
   #announced: { at: number; amount: Nano } | undefined
@@ -102,16 +104,17 @@ export class Waiter {
     return { id: this.#id, since: Date.now() - (performance.now() - this.arrivedAt) }
   }
 
-  isBehindOn(lines: WaitingLines, check: Check): boolean {
-    return (lines.lineFor(check)?.[0]?.arrivedAt ?? this.arrivedAt) < this.arrivedAt
+  isBehindOn(check: CheckOnLedger): boolean {
+    return (check.ledger.lines.lineFor(check)?.[0]?.arrivedAt ?? this.arrivedAt) < this.arrivedAt
   }
 
-  hasCompanyOn(lines: WaitingLines, check: Check): boolean {
-    return lines.lineFor(check)?.some(other => other !== this) ?? false
+  hasCompanyOn(check: CheckOnLedger): boolean {
+    return check.ledger.lines.lineFor(check)?.some(other => other !== this) ?? false
   }
 
   /** Takes a place in this line, and leaves any other. */
-  standIn(lines: WaitingLines, check: Check): void {
+  standIn(check: CheckOnLedger): void {
+    const { lines } = check.ledger
     if (this.#place && this.#place.line === lines.lineFor(check)) return
     this.leave()
     this.#place = { lines, check, leave: lines.join(check, this), line: lines.lineFor(check) }

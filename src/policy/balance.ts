@@ -1,6 +1,6 @@
 import type { Budget } from '../budget/budget.ts'
-import { GLOBAL, isAbsent, isId, NO_ID, toSubject } from '../budget/ids.ts'
-import { type Nano, toUsd } from '../budget/money.ts'
+import { GLOBAL, isAbsent, isId, NO_ID, subjectsOf, toSubject } from '../budget/ids.ts'
+import { least, type Nano, toUsd } from '../budget/money.ts'
 import type { ViolationDetail, ViolationReason } from '../budget/violation.ts'
 import type { Ledger } from '../ledger/ledger.ts'
 import { type Check, limitOf, unspentOf } from '../ledger/probes.ts'
@@ -65,6 +65,18 @@ export function percentSpent(balance: Balance): number {
 /** The blocking balance that has least by this measure. */
 export function tightest(balances: Balance[], measure = unspent): Balance | undefined {
   return balances.filter(blocks).sort((a, b) => Number(measure(a) - measure(b)))[0]
+}
+
+/** The least that a blocking balance has by this measure. */
+export function leastOf(balances: Balance[], measure: (balance: Balance) => Nano): Nano | undefined {
+  const amounts = balances.filter(blocks).map(measure)
+  return amounts.length > 0 ? amounts.reduce((a, b) => least(a, b)) : undefined
+}
+
+/** All that an entry is booked to: whatever the ids name, whether or not a budget covers it yet. */
+export function subjectsPaying(payers: Payer[], balances: Balance[]): string[] {
+  const named = payers.flatMap(({ ids }) => subjectsOf(ids))
+  return [...new Set([GLOBAL, ...balances.map(({ subject }) => subject), ...named])]
 }
 
 export function detailOf<Reason extends ViolationReason>(reason: Reason, balance?: Balance): ViolationDetail<Reason> {

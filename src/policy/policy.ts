@@ -33,7 +33,10 @@ export interface CostGuardOptions {
   onViolation?: (violation: Violation) => unknown
   /** Text for a spent budget's refusal, with `{usage}` and `{limit}` filled in. A function words any refusal, or returns nothing. */
   message?: string | ((detail: ViolationDetail<RefusalReason>) => string | undefined)
-  /** Refuse a call that can afford less output than this. @default 256, and 2048 where the model reasons */
+  /**
+   * Refuse a call that can afford less output than this plus its thinking budget, or than its own lower cap.
+   * @default 256, and 2048 where the model reasons
+   */
   minOutputTokens?: number
   /** The output cap for calls that state none, such as titles and scorers. Each then holds less. @default 16384 or more, by the limit */
   defaultMaxOutputTokens?: number
@@ -41,7 +44,10 @@ export interface CostGuardOptions {
   maxWaitMs?: number
   /** US dollars to hold for the part of a call that its request does not bound. @default built in, per feature */
   allowance?: number
-  /** Let a call through, with a warning, when it cannot be checked. @default false */
+  /**
+   * Let a call through, with a warning, when it cannot be checked: with no id, price, bound, valid limit or ledger.
+   * One with no price is booked as an estimate of $0, for you to correct. @default false
+   */
   failOpen?: boolean
   /** @default console, and in Mastra its logger */
   logger?: Logger
@@ -138,13 +144,4 @@ export function tariffFor(request: ModelRequest, payers: Payer[]): Tariff {
 /** A guard that only warns has no ceiling to protect, so it too lets through what cannot be checked. */
 export function failsOpen({ policy }: Payer): boolean {
   return policy.failOpen || policy.budgets.every(budget => budget.strategy === 'warn')
-}
-
-/** Makes the payers' `close()` wait until this work has finished or failed. */
-export function delayClose(payers: Payer[], work: Promise<unknown>, stop?: () => boolean): void {
-  const forget = (): void => {
-    for (const { policy } of payers) policy.state.inFlight.delete(tracked)
-  }
-  const tracked = work.then(forget, forget)
-  for (const { policy } of payers) policy.state.inFlight.set(tracked, stop)
 }

@@ -17,6 +17,10 @@ export function bareId(id: string): string {
   return id.slice(id.lastIndexOf('/') + 1).toLowerCase()
 }
 
+export function isSameModel(id: string, other: string): boolean {
+  return bareId(id) === bareId(other)
+}
+
 export function undated(id: string): string {
   return id.toLowerCase().replace(/[-@](20\d\d-?\d\d-?\d\d|latest|default)$/, '')
 }

@@ -2,7 +2,7 @@ import type { Api, HeaderReader, Route } from '../apis/api.ts'
 import { APIS } from '../apis/index.ts'
 import { asString, type Json } from '../budget/json.ts'
 import { placeOf } from '../providers/hosts.ts'
-import { bareId } from '../providers/model-names.ts'
+import { isSameModel } from '../providers/model-names.ts'
 import { type DeclaredHosts, modelHostAt } from './declared-hosts.ts'
 
 /** A route that the guard cannot price. A guard further out may, as the Mastra processor can any provider's. */
@@ -74,7 +74,7 @@ export function namesModel(id: string, url: Pick<URL, 'pathname'>, header: Heade
   const inPath = [id, encodeURIComponent(id)].some(name =>
     `${pathOf(url).replace(/:\w+$/, '')}/`.includes(`/${pathOf({ pathname: name })}/`),
   )
-  return inPath || modelIdsOf(url, header, body).some(name => bareId(name) === bareId(id))
+  return inPath || modelIdsOf(url, header, body).some(name => isSameModel(name, id))
 }
 
 /** The id in a request to fetch or cancel one of OpenAI's responses. */

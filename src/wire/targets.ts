@@ -1,7 +1,7 @@
 import type { Target } from '../apis/api.ts'
 import { providerAt } from '../pricing/prices/lists.ts'
 import { canonicalProvider, hostAt, hostnameOf, hostOf } from '../providers/hosts.ts'
-import { bareId, type ModelName } from '../providers/model-names.ts'
+import { isSameModel, type ModelName } from '../providers/model-names.ts'
 import { traitsOf } from '../providers/traits.ts'
 import { addressOf, type DeclaredHosts, declaredHost } from './declared-hosts.ts'
 import { apiAt } from './routes.ts'
@@ -9,7 +9,7 @@ import { apiAt } from './routes.ts'
 /** Whose model an HTTP request is for. `outer` is what a guard further out knows, which behind a proxy is more. */
 export function modelAt(url: URL, id: string, declared: DeclaredHosts, outer: ModelName | undefined): ModelName {
   const known = hostAt(url)?.id ?? apiAt(url)?.provider ?? declaredHost(url, declared)?.id
-  if (outer && bareId(outer.id) === bareId(id))
+  if (outer && isSameModel(outer.id, id))
     return known && known !== outer.provider ? { provider: known, id, calledAs: outer.provider } : { ...outer, id }
   return known
     ? { provider: known, id }

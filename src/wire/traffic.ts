@@ -1,7 +1,7 @@
 import type { ModelRequest } from '../pricing/model-request.ts'
 import { Outcome } from '../pricing/outcome.ts'
 import { stopsWhenCut } from '../providers/hosts.ts'
-import { bareId } from '../providers/model-names.ts'
+import { isSameModel } from '../providers/model-names.ts'
 import type { Exchange } from './exchange.ts'
 
 /**
@@ -43,7 +43,7 @@ export class Traffic {
 
   /** Whether an inner call has this one's model and its user's last words, and so is no side call. */
   isLike({ model, prompt }: ModelRequest): boolean {
-    return bareId(model.id) === bareId(this.request.model.id) && prompt.lastWords === this.request.prompt.lastWords
+    return isSameModel(model.id, this.request.model.id) && prompt.lastWords === this.request.prompt.lastWords
   }
 
   addInnerCall(traffic: Traffic): void {
@@ -139,7 +139,7 @@ export class Traffic {
     return booked.every(({ returned: other, request }) => {
       if (!other.isBilled || other.status === undefined) return true
       if (answer.id && other.answer.id) return answer.id !== other.answer.id
-      const isOtherModel = bareId(request.model.id) !== bareId(this.request.model.id)
+      const isOtherModel = !isSameModel(request.model.id, this.request.model.id)
       return isOtherModel && answer.usageIsFinal && answer.usage?.[0]?.input !== other.answer.usage?.[0]?.input
     })
   }

@@ -1,6 +1,6 @@
 import { CostGuardError } from '../../budget/cost-guard-error.ts'
 import { asCount, asObject, type Json, parseJson } from '../../budget/json.ts'
-import type { Loop } from '../../guard/loop.ts'
+import type { Loop } from '../../loops/loop.ts'
 
 export interface Ending {
   loop: Loop

@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache'
 import { type Ids, subjectsOf } from '../../budget/ids.ts'
 import { asObjects, type Json } from '../../budget/json.ts'
 import { recent } from '../../budget/recent.ts'
-import { Loop } from '../../guard/loop.ts'
+import { Loop } from '../../loops/loop.ts'
 
 const MAX_LOOPS = 10_000
 

@@ -1,7 +1,7 @@
 import { CostGuardError } from '../../budget/cost-guard-error.ts'
+import { failIfUsedAs } from '../../budget/misuse.ts'
 import { aFunction, anObject, checkOptions } from '../../budget/option-checks.ts'
 import { type CostGuard, policyOf } from '../../guard/cost-guard.ts'
-import { failIfUsedAs } from '../../guard/misuse.ts'
 import { declareHosts } from '../../wire/counting.ts'
 import { modelHostAt, parseHosts } from '../../wire/declared-hosts.ts'
 import { apiAt, responseIdOf } from '../../wire/routes.ts'

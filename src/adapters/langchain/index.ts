@@ -13,7 +13,8 @@ type GuardFetch = (clientOptions: unknown) => Json
 
 /**
  * A copy of a LangChain model whose calls are metered: an OpenAI, Azure or Anthropic chat model, or OpenAI's embeddings.
- * The model that is given stays as it was. Give a call's error to `CostGuardError.find`.
+ * It throws for any other model. The one that is given stays as it was, so it can have a copy for each user, with that
+ * user's `ids`. Give a call's error to `CostGuardError.find`.
  */
 export function withCostGuard<Model extends object>(
   model: Model,

@@ -17,7 +17,7 @@ import { timeOrderedId } from '../../budget/time-ordered-id.ts'
 import { aTimeZone } from '../../budget/window.ts'
 import type { Ledger } from '../ledger.ts'
 import { blockingProbes, type Check } from '../probes.ts'
-import { type EntryRecord, MAX_MODEL_LENGTH } from '../store.ts'
+import { type EntryRecord, storedName } from '../store.ts'
 import { inTurn, rowsAmong } from './chunks.ts'
 import { foldAdjustments } from './fold.ts'
 import { aMoment } from './period.ts'
@@ -72,7 +72,7 @@ export function parseRecord(options: RecordOptions, now: number): ParsedRecord {
   if (at !== undefined && (at > now + CLOCK_SKEW_MS || at <= 0))
     throw invalidOption('the date', 'in the past, and after 1970', new Date(at).toISOString())
   const [id, cost] = [timeOrderedId(), toNano(options.cost)]
-  const model = storable((label || 'record').slice(0, MAX_MODEL_LENGTH))
+  const model = storedName(label || 'record')
   const subjects = [...new Set([GLOBAL, ...subjectsOf(ids)])]
   return {
     entry: { id, cost, held: cost, basis: 'manual', subjects, model },

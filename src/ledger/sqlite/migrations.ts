@@ -1,7 +1,7 @@
 /** Marks the file as a ledger: "CGrd". */
 export const APPLICATION_ID = 0x43477264
 
-/** Format N is the result of the first N migrations. A released one never changes. docs/ledger.md explains the tables. */
+/** Format N is the result of the first N migrations. A released one never changes. `queries/sql.ts` explains the tables. */
 export const MIGRATIONS = [
   `
   CREATE TABLE entries (

@@ -60,7 +60,7 @@ export function inCatalog(
     ? new Set([id.toLowerCase(), undated(id), undated(id).replace(/-preview$/, '')])
     : []) {
     const found = calcPrice({}, spelling, { provider })
-    const rates = found && isSameModel(spelling, found.model) ? ratesOf(found.model_price) : {}
+    const rates = found && isSpellingOf(spelling, found.model) ? ratesOf(found.model_price) : {}
     if (!found || !(rates.input ?? rates.character ?? rates.second)) continue
     const variants = found.provider.models.includes(found.model) ? found.model.price_variants : undefined
     // The catalog gives the standard rates for any tier that it lacks.
@@ -100,7 +100,7 @@ function lastChange({ prices }: ModelInfo): number {
 }
 
 /** The catalog matches by prefix, which would price `gpt-5-nano-pro` as `gpt-5-nano`. */
-function isSameModel(id: string, model: ModelInfo): boolean {
+function isSpellingOf(id: string, model: ModelInfo): boolean {
   return [model.id, ...spellings(model.match)].some(spelling => stem(spelling) === stem(id))
 }
 

@@ -1,4 +1,9 @@
+import { leastCost } from '../bounds/admission.ts'
+import { Quoter } from '../bounds/quoter.ts'
+import { sum } from '../budget/money.ts'
 import { unlessAborted } from '../budget/unless-aborted.ts'
+import { type Caller, meter, type Offer } from '../guard/meter.ts'
+import { type Conditions, PassedOver } from '../guard/purchase.ts'
 import { detailOf, tightest } from '../policy/balance.ts'
 import * as messages from '../policy/messages.ts'
 import { tariffFor } from '../policy/policy.ts'
@@ -6,10 +11,7 @@ import { resolveBudgets } from '../policy/resolve-budgets.ts'
 import { notify } from '../policy/violations.ts'
 import type { ModelRequest } from '../pricing/model-request.ts'
 import type { Quote } from '../pricing/quote.ts'
-import { type Conditions, PassedOver } from './conditions.ts'
 import type { Loop } from './loop.ts'
-import { type Caller, meter, type Offer } from './meter.ts'
-import { Quoter } from './quoter.ts'
 
 /** Beyond the shortest answer that is allowed: what is kept for a last turn, so that it is seldom cut. */
 const ROOM_TOKENS = 768
@@ -42,7 +44,13 @@ export async function meterStep<Result, Chunk>(
   { candidates, loop, directiveTokens, following: request, cutOn = -1 }: Step<Result, Chunk>,
   caller: Caller,
 ): Promise<{ result: Result; model: number; isLastTurn: boolean }> {
-  const keeps = { following: request && quoteOf(request, caller, directiveTokens), roomTokens: ROOM_TOKENS }
+  const following = request && quoteOf(request, caller, directiveTokens)
+  const keepBack =
+    (hasLastTurn: boolean): Conditions['keepBack'] =>
+    (quoter, limits) => {
+      const turns = [hasLastTurn ? quoter.quoteLastTurn(directiveTokens) : [], following ?? []].flat()
+      return sum(turns.map(turn => leastCost(turn, { ...limits, roomTokens: ROOM_TOKENS, expectedTokens: 0 })))
+    }
   const usable = candidates.map((candidate, model) => ({ ...candidate, model })).slice(loop.model)
   const steps = usable.map(({ offer, lastTurns, model }, index) => {
     const cheaper = usable.slice(index + 1)
@@ -51,17 +59,15 @@ export async function meterStep<Result, Chunk>(
       belowPercent: Math.min(...cheaper.map(({ atPercent = Number.POSITIVE_INFINITY }) => atPercent)),
       // A step that is cut would spend what the cheaper model could have gone on with.
       expectedTokens: cheaper.length > 0 ? loop.longestAnswer : 0,
-      ...(lastTurns.length > 0 && {
-        roomTokens: STEP_ROOM_TOKENS,
-        keeps: { ...keeps, lastTurnTokens: directiveTokens },
-      }),
+      ...(lastTurns.length > 0 && { roomTokens: STEP_ROOM_TOKENS, keepBack: keepBack(true) }),
     }
     return { offer, conditions, model, isLastTurn: false }
   })
   // A whole prompt on a cheaper model is better than a gutted one on a dearer.
   const lastTurns = (usable[0]?.lastTurns ?? []).flatMap((_, form, forms) =>
     usable.toReversed().map(({ lastTurns, model }) => {
-      const conditions: Conditions = { loop, roomTokens: form < forms.length - 1 ? ROOM_TOKENS / 2 : 0, keeps }
+      const roomTokens = form < forms.length - 1 ? ROOM_TOKENS / 2 : 0
+      const conditions: Conditions = { loop, roomTokens, keepBack: keepBack(false) }
       return { offer: lastTurns[form] as () => Offer<Result, Chunk>, conditions, model, isLastTurn: true }
     }),
   )
@@ -69,7 +75,7 @@ export async function meterStep<Result, Chunk>(
   const offers = [...steps.filter(({ model }) => model > cutOn), ...lastTurns]
   // Rather than none at all, an answer that may not be put into shape.
   const last = lastTurns.at(-1)
-  if (last && keeps.following) offers.push({ ...last, conditions: { loop } })
+  if (last && following) offers.push({ ...last, conditions: { loop } })
   let { balances } = caller
   for (const { offer: make, conditions, model, isLastTurn } of offers) {
     const offer = make()

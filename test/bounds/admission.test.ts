@@ -1,6 +1,6 @@
 import * as fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { admit } from '../../src/guard/admission.ts'
+import { admit } from '../../src/bounds/admission.ts'
 import { worstCase } from '../../src/pricing/quote.ts'
 
 const DOLLAR = 1_000_000_000n

@@ -1,4 +1,5 @@
-import type { Nano } from '../budget/money.ts'
+import { least, MAX_USD, type Nano, toNano } from '../budget/money.ts'
+import type { Payer } from '../policy/policy.ts'
 import { toFemto } from '../pricing/prices/price.ts'
 import { type Quote, worstCase } from '../pricing/quote.ts'
 
@@ -9,6 +10,8 @@ const MIN_REASONING_TOKENS = 2048
 const LOWEST_CAP = 16
 /** What to hold for a request that can have no cap, where nothing is known of the model's limits. */
 const LONGEST_ANSWER = 131_072
+/** The ledger takes no more, and no limit is as high. */
+const LARGEST_HOLD = toNano(MAX_USD + 1)
 
 export interface Limits {
   /** Limit less spend, on the tightest blocking budget. Absent before the ledger is read, or with no such budget. */
@@ -53,6 +56,20 @@ export function admit(quote: Quote, limits: Limits): Admission {
     fits: true,
     outputTokens: quote.cap === undefined ? Math.min(affordable, largestCap(quote, minimum)) : affordable,
     capped: true,
+  }
+}
+
+export function amountToHold(quote: Quote, { outputTokens }: Output): Nano {
+  return least(worstCase(quote, outputTokens), LARGEST_HOLD)
+}
+
+/** The strictest of the guards' options. */
+export function outputOptionsOf(payers: Payer[]): Pick<Limits, 'minOutputTokens' | 'defaultMaxOutputTokens'> {
+  const minimums = payers.flatMap(({ policy }) => policy.minOutputTokens ?? [])
+  const defaults = payers.flatMap(({ policy }) => policy.defaultMaxOutputTokens ?? [])
+  return {
+    minOutputTokens: minimums.length > 0 ? Math.max(...minimums) : undefined,
+    defaultMaxOutputTokens: defaults.length > 0 ? Math.min(...defaults) : undefined,
   }
 }
 

@@ -1,8 +1,10 @@
 import type { GuardState } from '../policy/policy.ts'
-import { isBilledRejection } from '../pricing/estimate.ts'
+import { type Held, isBilledRejection } from '../pricing/estimate.ts'
 import type { ModelRequest } from '../pricing/model-request.ts'
+import type { Quote } from '../pricing/quote.ts'
 import { traitsOf } from '../providers/traits.ts'
-import type { Call } from './call.ts'
+import type { Traffic } from '../wire/traffic.ts'
+import type { Output } from './admission.ts'
 
 /** The maximums that models commonly have. */
 const TRIALS = [65_536, 32_000, 16_384, 8192, 4096, 1024]
@@ -40,15 +42,24 @@ export class CapTrials {
   }
 
   /** Learns from a call that has had its response, and says whether to try again. */
-  shouldRetry(call: Call): boolean {
-    const { claim, traffic, setup, quote } = call
-    const { returned } = traffic
+  shouldRetry({
+    claim,
+    held,
+    quote,
+    traffic,
+  }: {
+    claim: Output
+    held: Held
+    quote?: Quote
+    traffic: Traffic
+  }): boolean {
+    const { returned, request, beneath } = traffic
     const { status = 0 } = returned
     const cap = claim.outputTokens
     // A guard that is listed last sets the cap, and has its own trials.
-    if (!claim.capped || setup.request.outputCap !== undefined || setup.beneath === 'guard') return false
+    if (!claim.capped || request.outputCap !== undefined || beneath === 'guard') return false
     // Such a rejection says more of this prompt than of the model.
-    const mayCrowd = quote?.contextWindow ? quote.crowdsWindow : call.held.input.tokens > SMALLEST_WINDOW
+    const mayCrowd = quote?.contextWindow ? quote.crowdsWindow : held.input.tokens > SMALLEST_WINDOW
     const dependsOnPrompt = mayCrowd || status === TOO_LARGE
     this.#isOfPrompt ||= Boolean(dependsOnPrompt)
     if (returned.isAnswered && !this.#isOfPrompt)
@@ -57,15 +68,14 @@ export class CapTrials {
         { accepted: Math.max(cap, this.#accepted), ceiling: this.ceiling, form: this.form },
         { noUpdateTTL: true },
       )
-    if (![...BAD_REQUEST, TOO_LARGE].includes(status) || isBilledRejection(returned, setup.request)) return false
+    if (![...BAD_REQUEST, TOO_LARGE].includes(status) || isBilledRejection(returned, request)) return false
 
     const hasOtherForm = this.#accepted === 0 && this.#formsTried < this.#forms
     if (this.#accepted === 0) this.form = (this.form + 1) % this.#forms
     this.#formsTried = hasOtherForm ? this.#formsTried + 1 : 1
     if (hasOtherForm) return true
 
-    const isKnownGood =
-      !dependsOnPrompt && cap <= Math.max(this.#accepted, traitsOf(setup.request.model).maxOutput ?? 0)
+    const isKnownGood = !dependsOnPrompt && cap <= Math.max(this.#accepted, traitsOf(request.model).maxOutput ?? 0)
     const wentOverCeiling = cap > (this.ceiling ?? cap)
     this.ceiling = TRIALS.find(trial => trial < cap)
     return !isKnownGood && !wentOverCeiling && this.ceiling !== undefined

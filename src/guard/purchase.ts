@@ -1,0 +1,41 @@
+import type { Limits } from '../bounds/admission.ts'
+import type { Precision, Quoter } from '../bounds/quoter.ts'
+import type { Nano } from '../budget/money.ts'
+import type { Keeper } from '../ledger/kept-money.ts'
+import type { Balance } from '../policy/balance.ts'
+import type { Payer } from '../policy/policy.ts'
+import type { Quote } from '../pricing/quote.ts'
+import type { Claim, Hold } from './hold.ts'
+
+/** Something to be paid for: a model's request, or the work of a `reserve()`. */
+export interface Purchase {
+  /** Its name, until a price gives it a better one. */
+  name: string
+  payers: Payer[]
+  balances: Balance[]
+  /** May throw `UnpricedModel`. */
+  quote(precision: Precision): Quote | Promise<Quote>
+  /** Only a model's request has one. */
+  quoter?: Quoter
+  /** Other holds that cannot end before this purchase does. They count as spent. */
+  enclosing: Hold[]
+  conditions: Conditions
+  signal?: AbortSignal
+}
+
+/** What one of a step's several offers must meet, besides fitting its budgets. */
+export interface Conditions extends Pick<Limits, 'roomTokens' | 'expectedTokens'> {
+  /** Whether another offer follows. One that does not fit is then passed over, and nobody hears of it. */
+  hasAlternative?: boolean
+  /** It is passed over once this share of a blocking budget has been spent. */
+  belowPercent?: number
+  /** How much it must leave for the end of its run. */
+  keepBack?(quoter: Quoter, limits: Limits): Nano
+  /** Who keeps that money. What it has kept so far is this offer's to use. */
+  loop?: Keeper
+  /** It has been taken, and is about to be sent. */
+  onHeld?(claim: Claim): Promise<void>
+}
+
+/** Thrown for an offer that does not meet its conditions. It never leaves `meterStep`. */
+export class PassedOver extends Error {}

@@ -1,0 +1,22 @@
+import { allOf } from '../ledger/all-of.ts'
+import { addRecords, parseRecord, type Recorded, type RecordOptions } from '../ledger/queries/records.ts'
+import { rememberChecks } from '../ledger/queries/remembered-checks.ts'
+import { sendAlerts } from './alerts.ts'
+import { lacksId } from './balance.ts'
+import type { Payer } from './policy.ts'
+import { resolveBudget } from './resolve-budgets.ts'
+
+/** Books spend that had no hold. The payer's budgets say what credit pays, and which alerts are due. */
+export async function recordSpend(payer: Payer, options: RecordOptions): Promise<Recorded> {
+  const { ledger, budgets } = payer.policy
+  const record = parseRecord({ ...options, ids: payer.ids }, await ledger.now())
+  // A limit that cannot be had only keeps credit from paying.
+  const resolved = await Promise.allSettled(
+    budgets.filter(budget => !lacksId(payer, budget)).map(budget => resolveBudget(payer, budget)),
+  )
+  const balances = resolved.flatMap(result => (result.status === 'fulfilled' ? result.value : []))
+  await Promise.all([allOf([ledger]).read(balances), rememberChecks(ledger, balances)])
+  const [recorded] = await addRecords(ledger, [record], balances)
+  await sendAlerts([payer], balances)
+  return recorded as Recorded
+}
