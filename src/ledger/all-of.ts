@@ -33,8 +33,7 @@ export function allOf(ledgers: Iterable<Ledger>): Ledgers {
         const own = checks.filter(check => check.ledger === ledger)
         const reply = await operation(ledger, own).catch(fault => void joint.faults.set(ledger, fault))
         joint.placed &&= reply?.placed ?? true
-        for (const [index, check] of own.entries())
-          Object.assign(check, reply && { ...reply.balances[index], readAt: reply.now })
+        if (reply) for (const [index, check] of own.entries()) Object.assign(check, reply.balances[index]).readAt = reply.now
       }),
     )
     return joint
@@ -42,10 +41,10 @@ export function allOf(ledgers: Iterable<Ledger>): Ledgers {
 
   return {
     hold: (hold, checks, payable, turn) =>
-      ask(checks, (ledger, own) => ledger.hold({ ...hold, probes: probesIn(ledger, payable) }, own, turn)),
+      ask(checks, (ledger, own) => ledger.hold({ probes: probesIn(ledger, payable), ...hold }, own, turn)),
     read: checks => ask(checks, (ledger, own) => ledger.read(own)),
     settle: async (entry, checks) =>
-      (await Promise.all(all.map(ledger => ledger.settle({ ...entry, probes: probesIn(ledger, checks) })))).find(
+      (await Promise.all(all.map(ledger => ledger.settle({ probes: probesIn(ledger, checks), ...entry })))).find(
         Boolean,
       ),
   }

@@ -7,7 +7,7 @@ export const budgetOf = ({ window, limit }: Probe): string => `${window} ${limit
 
 export function read(db: Connection, probe: Probe, now: number, turn?: Turn): Reading {
   const { subject, since, spanMs } = probe
-  return db.get<Reading>(
+  const { spent, held, granted, credit, queued, limits } = db.get<Reading>(
     `SELECT
        coalesce((SELECT cost - credited FROM totals WHERE subject = probe.subject ORDER BY at DESC, seq DESC LIMIT 1), 0)
          - coalesce((SELECT cost - credited FROM totals WHERE subject = probe.subject AND at < probe.since
@@ -27,4 +27,6 @@ export function read(db: Connection, probe: Probe, now: number, turn?: Turn): Re
     turn?.since ?? null,
     turn?.id ?? null,
   ) as Reading
+  // The driver's own rows are slow to copy.
+  return { spent, held, granted, credit, queued, limits }
 }
