@@ -10,7 +10,8 @@ export function isUsd(value: unknown): value is number {
 
 /** Rounds up, after dropping the noise that would make 0.1 + 0.2 cost more than 0.3. */
 export function toNano(usd: number): Nano {
-  return BigInt(Math.ceil(Number((usd * 1e9).toPrecision(15))))
+  const nano = usd * 1e9
+  return BigInt(Number.isSafeInteger(nano) ? nano : Math.ceil(Number(nano.toPrecision(15))))
 }
 
 export function toUsd(amount: Nano): number {
