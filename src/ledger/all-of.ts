@@ -33,7 +33,8 @@ export function allOf(ledgers: Iterable<Ledger>): Ledgers {
         const own = checks.filter(check => check.ledger === ledger)
         const reply = await operation(ledger, own).catch(fault => void joint.faults.set(ledger, fault))
         joint.placed &&= reply?.placed ?? true
-        if (reply) for (const [index, check] of own.entries()) Object.assign(check, reply.balances[index]).readAt = reply.now
+        if (reply)
+          for (const [index, check] of own.entries()) Object.assign(check, reply.balances[index]).readAt = reply.now
       }),
     )
     return joint

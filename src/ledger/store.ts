@@ -120,7 +120,7 @@ export type Operation =
 export interface Reply {
   /** The store's clock, in epoch milliseconds. */
   now: number
-  /** The date of the latest entry, or 0. */
+  /** The date of the latest entry, or 0. A store may look that up only once a minute, while it is in the past. */
   latest: number
   placed: boolean
   /** One per probe, without the hold that was asked for. */

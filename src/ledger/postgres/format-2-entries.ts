@@ -1,6 +1,6 @@
 /** Booking, correcting and credit, as `sqlite/entries.ts` and `sqlite/credit.ts` have them in TypeScript. */
 export const FORMAT_2_ENTRIES = `
-DROP FUNCTION cost_guard.book_entry, cost_guard.drop_hold;
+DROP FUNCTION cost_guard.book_entry, cost_guard.correct_entry, cost_guard.drop_hold;
 
 -- A row stays at 0, or the next look-up would walk through its old versions. Only a run is never seen again.
 CREATE FUNCTION cost_guard.add_held(subjects jsonb, change bigint) RETURNS void LANGUAGE plpgsql AS $$
@@ -79,38 +79,37 @@ DECLARE
   dated bigint := least(own_date, now);
   charged bigint := (entry->>'cost')::bigint;
   new_seq bigint;
+  appended jsonb := (entry->'subjects') || to_jsonb('@model:' || (entry->>'model'));
   named text;
-  paid bigint;
-  last record;
 BEGIN
   INSERT INTO cost_guard.entries (id, at, cost, held, basis, model, input_tokens, output_tokens, subjects)
   VALUES (entry->>'id', dated, charged, (entry->>'held')::bigint, entry->>'basis', entry->>'model',
           (entry->>'inputTokens')::bigint, (entry->>'outputTokens')::bigint, entry->>'subjects')
   RETURNING seq INTO new_seq;
 
-  FOR last IN
-    SELECT given.subject, total.at, coalesce(cost, 0) AS cost, coalesce(credited, 0) AS credited, coalesce(calls, 0) AS calls,
-      (SELECT true FROM cost_guard.credits WHERE subject = given.subject LIMIT 1) AS has_credit
-    FROM jsonb_array_elements_text((entry->'subjects') || to_jsonb('@model:' || (entry->>'model'))) given (subject)
-    LEFT JOIN LATERAL (SELECT * FROM cost_guard.totals WHERE subject = given.subject ORDER BY at DESC, seq DESC LIMIT 1) total ON true
-  LOOP
-    named := last.subject;
-    paid := 0;
-    IF last.has_credit THEN paid := cost_guard.credit_for(new_seq, named, charged, entry->>'probes', now, dated, held_at, own_date); END IF;
-    IF own_date IS NOT NULL AND last.at > dated THEN
+  IF own_date IS NOT NULL THEN
+    FOR named IN SELECT jsonb_array_elements_text(appended) LOOP
+      CONTINUE WHEN NOT EXISTS (SELECT FROM cost_guard.totals WHERE subject = named AND at > dated);
+      appended := appended - named;
+      INSERT INTO cost_guard.adjustments (subject, at, seq, amount, credited, calls)
+      VALUES (named, dated, new_seq, charged, cost_guard.credit_for(new_seq, named, charged, entry->>'probes', now, dated, held_at, own_date), 1);
       INSERT INTO cost_guard.totals (subject, at, seq, cost, credited, calls)
       SELECT named, dated, new_seq, coalesce(cost, 0), coalesce(credited, 0), coalesce(calls, 0) FROM (SELECT) one
       LEFT JOIN (SELECT * FROM cost_guard.totals WHERE subject = named AND at <= dated ORDER BY at DESC, seq DESC LIMIT 1) earlier ON true;
-      INSERT INTO cost_guard.adjustments (subject, at, seq, amount, credited, calls) VALUES (named, dated, new_seq, charged, paid, 1);
-    ELSE
-      INSERT INTO cost_guard.totals (subject, at, seq, cost, credited, calls)
-      VALUES (named, greatest(dated, last.at), new_seq, last.cost + charged, last.credited + paid, last.calls + 1);
-    END IF;
-  END LOOP;
+    END LOOP;
+  END IF;
+
+  INSERT INTO cost_guard.totals (subject, at, seq, cost, calls, credited)
+  SELECT given.subject, greatest(dated, last.at), new_seq, coalesce(cost, 0) + charged, coalesce(calls, 0) + 1,
+    coalesce(credited, 0) + coalesce((
+      SELECT cost_guard.credit_for(new_seq, given.subject, charged, entry->>'probes', now, dated, held_at, own_date)
+      FROM (SELECT FROM cost_guard.credits WHERE subject = given.subject LIMIT 1) has_credit), 0)
+  FROM jsonb_array_elements_text(appended) given (subject)
+  LEFT JOIN LATERAL (SELECT * FROM cost_guard.totals WHERE subject = given.subject ORDER BY at DESC, seq DESC LIMIT 1) last ON true;
 END $$;
 
--- Corrects the entry with this id if the new basis is better, or releases a charged hold. Says whether there is such an entry.
-CREATE OR REPLACE FUNCTION cost_guard.correct_entry(entry jsonb, now bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+-- Corrects the entry with this id if the new basis is better, or releases a charged hold.
+CREATE FUNCTION cost_guard.correct_entry(entry jsonb, now bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   latest cost_guard.entries;
   original cost_guard.entries;
@@ -125,13 +124,13 @@ BEGIN
   FOR latest IN SELECT * FROM cost_guard.entries WHERE id = entry->>'id' ORDER BY seq + 0 LOOP
     IF original.seq IS NULL THEN original := latest; END IF;
   END LOOP;
-  IF NOT FOUND THEN RETURN false; END IF;
+  IF NOT FOUND THEN RETURN; END IF;
 
   change := (entry->>'cost')::bigint - latest.cost;
   new_basis := entry->>'basis';
   IF NOT (CASE new_basis WHEN 'released' THEN latest.basis = 'hold'
                          WHEN latest.basis THEN new_basis = 'manual' AND change <> 0
-                         ELSE array_position(bases, new_basis) > array_position(bases, latest.basis) END) THEN RETURN true; END IF;
+                         ELSE array_position(bases, new_basis) > array_position(bases, latest.basis) END) THEN RETURN; END IF;
 
   INSERT INTO cost_guard.entries (id, corrects, at, cost, held, basis, model, input_tokens, output_tokens, subjects)
   VALUES (original.id, original.seq, now, latest.cost + change, original.held, new_basis, original.model,
@@ -149,7 +148,6 @@ BEGIN
       ON CONFLICT (subject, at, seq) DO UPDATE SET amount = known.amount + change, credited = known.credited + paid;
     END IF;
   END LOOP;
-  RETURN true;
 END $$;
 
 CREATE OR REPLACE FUNCTION cost_guard.settle(entry jsonb, now bigint) RETURNS void LANGUAGE plpgsql AS $$

@@ -11,16 +11,6 @@ BEGIN
   WHERE ctid = ANY (ARRAY(SELECT ctid FROM cost_guard.refusals ORDER BY at DESC OFFSET 1000));
 END $$;
 
--- Writes to the log and changes nothing, so that its commit waits until all earlier ones are on disk, and on any synchronous standby.
-CREATE FUNCTION cost_guard.flush() RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
-DECLARE
-  place tid;
-BEGIN
-  INSERT INTO cost_guard.flushes DEFAULT VALUES RETURNING ctid INTO place;
-  DELETE FROM cost_guard.flushes WHERE ctid = place;
-  IF current_setting('synchronous_commit') = 'off' THEN PERFORM set_config('synchronous_commit', 'on', true); END IF;
-END $$;
-
 DROP FUNCTION cost_guard.probe_and_hold;
 
 -- Reads the probes and, given a hold, places it if it fits. Only then does it replace an open hold with the same id.
@@ -85,8 +75,8 @@ DECLARE
   expired cost_guard.holds;
   timely boolean;
   clock text;
-  latest bigint;
-  is_locked boolean;
+  latest bigint := 0;
+  is_locked boolean := operations->0->'onlyReads' IS DISTINCT FROM 'true';
   -- Before a sweep that the caller has seen lie only holds that have ended, and beside a dump those may be many.
   swept bigint := coalesce((operations->0->>'sweptThrough')::bigint, 0);
   replies text[] := '{}';
@@ -94,11 +84,9 @@ BEGIN
   -- All that can be is done before the lock.
   now := cost_guard.now_ms();
   IF swept > now THEN swept := 0; END IF;
-  SELECT coalesce(max(at), 0) INTO latest FROM cost_guard.totals WHERE subject = 'global';
+  IF swept = 0 THEN SELECT coalesce(max(at), 0) INTO latest FROM cost_guard.totals WHERE subject = 'global'; END IF;
   -- Each reading is one statement, and sees one moment, so it needs no lock unless a hold is due to be charged.
-  IF jsonb_path_exists(operations, '$[*] ? (@.kind != "read")') THEN is_locked := true;
-  ELSE is_locked := EXISTS (SELECT FROM cost_guard.holds WHERE expires_at >= swept AND expires_at <= now);
-  END IF;
+  IF NOT is_locked THEN is_locked := EXISTS (SELECT FROM cost_guard.holds WHERE expires_at >= swept AND expires_at <= now); END IF;
   IF is_locked THEN
     PERFORM pg_advisory_xact_lock(1128755812);
     now := cost_guard.now_ms();

@@ -1,4 +1,5 @@
 import {
+  type Amounts,
   LedgerFault,
   NoLedger,
   type Operation,
@@ -23,11 +24,17 @@ const INDEXES_ONLY = ['jit', 'enable_seqscan', 'enable_bitmapscan', 'enable_hash
   .map(name => `SET LOCAL ${name} = off`)
   .join('; ')
 
-/** Expired holds are looked for from the last sweep on, and this often from the start, in case the clock has stepped. */
+/**
+ * Expired holds are looked for from the last sweep on. In case the clock has stepped, a full sweep this often looks from
+ * the start, and also reads the date of the latest entry.
+ */
 const FULL_SWEEP_EVERY_MS = 60_000
 
 const DURABLY =
-  "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+  "SELECT CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+
+/** The commit of a write to the log waits until all earlier ones are on disk, and on any synchronous standby. */
+const FLUSH = `${DURABLY}, setval('cost_guard.flushes', 1)`
 
 type Results<Row> = { rows: Row[] }
 
@@ -52,17 +59,19 @@ export class PostgresStore implements Store {
   async apply(operations: Operation[]): Promise<Reply[]> {
     const isFull = performance.now() - this.#sweep.fullAt > FULL_SWEEP_EVERY_MS
     const [first, ...rest] = operations
-    const json = JSON.stringify([{ ...first, sweptThrough: isFull ? 0 : this.#sweep.through }, ...rest], (_, value) =>
-      typeof value === 'bigint' ? String(value) : value,
-    )
+    const onlyReads = operations.every(({ kind }) => kind === 'read')
+    const sent = [{ sweptThrough: isFull ? 0 : this.#sweep.through, onlyReads, ...first }, ...rest]
+    const json = JSON.stringify(sent, (_, value) => (typeof value === 'bigint' ? String(value) : value))
     const work = `SELECT set_config('synchronous_commit', 'off', true), cost_guard.apply(${FORMAT}, '${Buffer.from(json).toString('base64')}') AS replies`
-    const flush = operations.some(({ kind }) => kind !== 'read' && kind !== 'wait') ? '; SELECT cost_guard.flush()' : ''
+    const flush = operations.some(({ kind }) => kind !== 'read' && kind !== 'wait') ? `; ${FLUSH}` : ''
     const results = (await this.#use(TIME_LIMIT_MS, client =>
       client.query(`${BEGIN}; ${work}; COMMIT${flush}`),
     )) as Results<{ replies?: string }>[]
     const text = results.map(({ rows }) => rows[0]?.replies).find(Boolean) ?? ''
-    const replies: Reply[] = JSON.parse(text, (_, value) => (typeof value === 'string' ? BigInt(value) : value))
-    this.#sweep = { through: replies[0]?.now ?? 0, fullAt: isFull ? performance.now() : this.#sweep.fullAt }
+    const replies = parseReplies(text)
+    const { now = 0, latest = 0 } = replies[0] ?? {}
+    // Every sweep is full until the clock has caught up with the entries.
+    this.#sweep = { through: latest > now ? 0 : now, fullAt: isFull ? performance.now() : this.#sweep.fullAt }
     return replies
   }
 
@@ -112,4 +121,12 @@ export class PostgresStore implements Store {
       throw toFault(error)
     }
   }
+}
+
+/** Amounts travel as text. A reviver would take several times as long. */
+function parseReplies(text: string): Reply[] {
+  const replies: Reply[] = JSON.parse(text)
+  for (const amounts of replies.flatMap(({ balances }) => balances))
+    for (const name of Object.keys(amounts) as (keyof Amounts)[]) amounts[name] = BigInt(amounts[name])
+  return replies
 }
