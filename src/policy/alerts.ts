@@ -6,9 +6,9 @@ import * as messages from './messages.ts'
 import type { Payer } from './policy.ts'
 import { notify } from './violations.ts'
 
-/** Spend in a rolling window must fall to this share of a threshold, so that hovering around it gives one alert. */
+/** Spend must be seen under this share of a threshold before its alert comes again, so that hovering around it gives one. */
 const REARM_SHARE = 0.75
-/** How long a process believes what the ledger has said of a rolling window's alert. Another may have changed that. */
+/** How long a process believes what the ledger has said of an alert that can come again. Another may have changed that. */
 const BELIEVE_FOR_MS = 60_000
 
 const percentOf = (balance: Balance): number => (Number(balance.spent) * 100) / Number(limitOf(balance))
@@ -25,8 +25,12 @@ async function sendAlertsOf(payers: Payer[], before: Balance): Promise<void> {
   const { now, balances } = await ledger.read([before])
   const after = { ...before, ...balances[0] }
   const [spanMs, period] = [rollingMs(window), periodAt(window, now)?.start ?? 0]
-  const until = spanMs ? now + Math.min(BELIEVE_FOR_MS, spanMs / 10) : Number.POSITIVE_INFINITY
   const fixedLimit = typeof budget.maxCost === 'number' ? budget.maxCost : ''
+  // A window that rolls on makes room again, and so does a move to a larger plan. Within a period, a grant does not.
+  const canComeAgain = spanMs !== undefined || fixedLimit === ''
+  const until =
+    now +
+    (canComeAgain ? Math.min(BELIEVE_FOR_MS, (spanMs ?? Number.POSITIVE_INFINITY) / 10) : Number.POSITIVE_INFINITY)
   const { alerts } = payer.policy.state
 
   for (const percent of budget.alertAtPercent) {
@@ -34,8 +38,9 @@ async function sendAlertsOf(payers: Payer[], before: Balance): Promise<void> {
     const key = JSON.stringify(alert)
     const isKnownAs = (isSent: boolean): boolean =>
       alerts.get(key)?.isSent === isSent && now < Number(alerts.get(key)?.until)
-    const wasLow = readAt !== undefined && percentOf(before) < percent * REARM_SHARE
-    if (spanMs && wasLow && !isKnownAs(false)) {
+    const wasLow =
+      readAt !== undefined && percentOf(spanMs ? before : { ...before, granted: 0n }) < percent * REARM_SHARE
+    if (canComeAgain && wasLow && !isKnownAs(false)) {
       await rearmAlert(ledger, alert, readAt)
       alerts.set(key, { isSent: false, until })
     }

@@ -149,6 +149,23 @@ onBothLedgers('plans', kind => {
       expect(alertsOf(guard)).toEqual([80, 80])
     })
 
+    test('comes again on a larger plan, but not for a grant or a slightly higher limit', async () => {
+      let limit = 1
+      const { guard, setClock } = await guardWithClock(
+        kind,
+        perUser(() => limit, 'month', { alertAtPercent: 80 }),
+      )
+      const spendAt = (time: string, cost: number) => setClock(`2026-07-15T${time}Z`).then(() => spend(guard, U1, cost))
+      await spendAt('12:00', 0.85)
+      limit = 1.1
+      await guard.grant('user:u1', 1)
+      await spendAt('12:10', 1)
+      expect(alertsOf(guard)).toEqual([80])
+      limit = 20
+      for (const cost of [15.5, 1]) await spendAt('12:20', cost)
+      expect(guard.violations).toMatchObject([{ detail: { limit: 1 } }, { detail: { limit: 21 } }])
+    })
+
     test('in a rolling window comes again only after spend has fallen well below', async () => {
       const { guard, setClock } = await guardWithClock(kind, perUser(1, '1h', { alertAtPercent: 80 }))
       const spendAt = (time: string, cost: number) => setClock(`2026-07-15T${time}Z`).then(() => spend(guard, U1, cost))
