@@ -19,6 +19,11 @@ export const aKey: Rule = [
 ]
 export const aCount: Rule = [value => Number.isSafeInteger(value) && Number(value) > 0, 'a whole number above 0']
 
+/** For `required`. A key that is named but undefined is a mistake, and would let a repeated webhook count twice. */
+export function keyIfNamed(options: unknown): string[] {
+  return isObject(options) && 'key' in options ? ['key'] : []
+}
+
 export function oneOf(...values: string[]): Rule {
   return [value => values.some(valid => valid === value), values.map(valid => `'${valid}'`).join(' or ')]
 }

@@ -262,6 +262,13 @@ onBothLedgers('plans', kind => {
   })
 })
 
+test('a key that is named but undefined is an error, and no money moves', async () => {
+  const guard = newGuard(perUser(1, 'day'))
+  await expect(guard.credit('user:u1', 5, { key: undefined })).rejects.toThrow(/key must be text/)
+  await expect(guard.record({ ids: U1, cost: 5, key: undefined })).rejects.toThrow(/key must be text/)
+  expect(await statusOf(guard)).toMatchObject({ spent: 0, credit: 0 })
+})
+
 test('credit buys model calls until nearly all of it is billed', async () => {
   const [provider, processor] = [await startProvider(), newProcessor({ budgets: [{ scope: 'resource', maxCost: 0 }] })]
   await processor.guard.credit('resource:u1', 0.1)

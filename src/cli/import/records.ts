@@ -45,7 +45,10 @@ export function recordsOf(
       )
       if (namesPayers && !subject && Object.keys(ids).length === 0) throw new TypeError('it does not say who paid.')
       const [cost = 0, at] = [costs[row], dates[row]]
-      const record = parseRecord({ ids, cost, at: at === undefined ? undefined : new Date(at), key, label }, now)
+      const record = parseRecord(
+        { ids, cost, at: at === undefined ? undefined : new Date(at), label, ...(key && { key }) },
+        now,
+      )
       return key ? record : { ...record, key: keyFor(record, repeats) }
     } catch (error) {
       throw problemAt(line, withoutPrefix(messageOf(error)))

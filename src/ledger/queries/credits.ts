@@ -1,7 +1,7 @@
 import { checkedSubject, storable } from '../../budget/ids.ts'
 import type { Moment } from '../../budget/moment.ts'
 import { formatUsd, toNano } from '../../budget/money.ts'
-import { aKey, aPositiveAmount, checkOption, checkOptions } from '../../budget/option-checks.ts'
+import { aKey, aPositiveAmount, checkOption, checkOptions, keyIfNamed } from '../../budget/option-checks.ts'
 import { timeOrderedId } from '../../budget/time-ordered-id.ts'
 import { aTimeZone } from '../../budget/window.ts'
 import type { Ledger } from '../ledger.ts'
@@ -47,7 +47,7 @@ export async function addCredit(
 ): Promise<Credit & { isNew: boolean }> {
   const subject = checkedSubject(name)
   checkOption('the amount', usd, aPositiveAmount)
-  checkOptions(options, { key: aKey, until: aMoment, timeZone: aTimeZone })
+  checkOptions(options, { key: aKey, until: aMoment, timeZone: aTimeZone }, keyIfNamed(options))
   const [now, token] = [await ledger.now(), timeOrderedId()]
   const key = storable(options.key?.trim() ?? token)
   const find = async (): Promise<Row | undefined> =>

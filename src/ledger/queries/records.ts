@@ -12,7 +12,15 @@ import {
 import { MAX_IDS } from '../../budget/limits.ts'
 import { type Moment, parseMoment } from '../../budget/moment.ts'
 import { formatUsd, toNano } from '../../budget/money.ts'
-import { aKey, anAmount, anObject, aString, checkOptions, invalidOption } from '../../budget/option-checks.ts'
+import {
+  aKey,
+  anAmount,
+  anObject,
+  aString,
+  checkOptions,
+  invalidOption,
+  keyIfNamed,
+} from '../../budget/option-checks.ts'
 import { timeOrderedId } from '../../budget/time-ordered-id.ts'
 import { aTimeZone } from '../../budget/window.ts'
 import type { Ledger } from '../ledger.ts'
@@ -60,7 +68,7 @@ export function parseRecord(options: RecordOptions, now: number): ParsedRecord {
   checkOptions(
     options,
     { ids: anObject, cost: anAmount, at: aMoment, timeZone: aTimeZone, key: aKey, label: aString },
-    ['cost'],
+    ['cost', ...keyIfNamed(options)],
   )
   const { ids = {}, timeZone, label } = options
   checkIds(ids)
