@@ -68,6 +68,10 @@ test.each([
   ['user,cost,currency\nu1,1,EUR', /line 2: .*not EUR/],
   ['date,user,cost\n2026-02-30,u1,1', /line 2: '2026-02-30' is not a date/],
   ['date,user,cost\n2027-01-01,u1,1', /line 2: the date must be in the past/],
+  ...['2026-06', 'Jun 2026', '06/2026', '2026-06-30'].map(month => [
+    `billed,user,cost\n${month},45001,1`,
+    /line 2: the column 'billed' has dates/,
+  ]),
   ['user,cost,amount\nu1,1,1', /'cost' and 'amount' mean the same/],
   ['user,price\nu1,1', /no row has a column named cost/],
   ['', /no row has a column named cost/],
@@ -90,6 +94,7 @@ onBothLedgers('import', kind => {
       code: 2,
       err: expect.stringMatching(/line 3: the key a/),
     })
+    expect((await run('Customer,cost\nu1,5')).err).toMatch(/budgets by user, .* only by customer/)
     expect(await guard.status({ user: 'u1' })).toMatchObject([{ spent: 8 }])
     expect(await commandOn(ledger).json('report', '--by', 'model', '--subject', 'u1')).toMatchObject([
       { key: 'record', cost: 7 },

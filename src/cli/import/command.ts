@@ -1,6 +1,7 @@
 import { readFileSync, statSync } from 'node:fs'
 import { type Command, Option } from 'commander'
 import { formatDollars } from '../../budget/dollars.ts'
+import { namesPayer } from '../../budget/ids.ts'
 import { sum, toUsd } from '../../budget/money.ts'
 import { withoutPrefix } from '../../budget/printable.ts'
 import { creditChecks } from '../../ledger/queries/credits.ts'
@@ -27,7 +28,7 @@ export function addImport(program: Command): void {
       `
 Only cost is required. label or model names the spend, key or id tells a row from all others,
 and subject takes user:u1. Notes and counts of tokens or calls are ignored. Any other column
-is a scope. Without a key, a row is known by what it says.
+is a scope. Without a key, a row is known by what it says, so one that was edited counts as new.
 
 Separators, title rows, a row of totals, and dates and amounts as spreadsheets write them are
 all read, in a file of up to ${MAX_MEGABYTES} MB. Credit pays by the limits that the ledger has last seen.`,
@@ -48,7 +49,18 @@ async function importFile(
     throw error instanceof NoLedger ? new Error(`${error.message}. Or give --create.`) : error
   })
   const budgeted = await listScopes(ledger, 'limits')
-  const table = readTable(readFileSync(file), options.encoding, [...budgeted, ...(await listScopes(ledger, 'totals'))])
+  const known = [...budgeted, ...(await listScopes(ledger, 'totals'))]
+  const table = readTable(readFileSync(file), options.encoding, known)
+  const scopes = table.columns.flatMap(({ role, scope }) => (role === 'id' ? scope : []))
+  const expected = budgeted.filter(namesPayer)
+  const hasKnownPayer =
+    scopes.some(scope => known.includes(scope)) || table.columns.some(({ role }) => role === 'subject')
+  // An import is hard to undo, and this one would count against nobody's budget.
+  if (expected.length > 0 && scopes.length > 0 && !hasKnownPayer)
+    throw new TypeError(
+      `the ledger has budgets by ${expected.join(', ')}, and the file says who paid only by ${scopes.join(', ')}. ` +
+        `Rename that column, or give a column named subject with values such as ${scopes[0]}:x. Nothing was imported.`,
+    )
   const records = recordsOf(table, { ...options, now, timeZone })
   const checks = await creditChecks(
     ledger,
@@ -61,7 +73,6 @@ async function importFile(
   })
 
   const added = records.filter((_, index) => results[index]?.isNew)
-  const scopes = table.columns.flatMap(({ role, scope }) => (role === 'id' ? scope : []))
   const result = {
     imported: added.length,
     known: records.length - added.length,

@@ -22,6 +22,12 @@ export function dateSpelling(order: DateOrder | undefined, zone: string): Spelli
   }
 }
 
+/** A bare number may be a spreadsheet's date, but is more likely an id. */
+export function isDateOrMonth(text: string): boolean {
+  const { readers } = dateSpelling(undefined, 'UTC')
+  return /\D/.test(text) && [text, `${text}-1`, `1 ${text}`].some(day => readers.some(read => read(day) !== undefined))
+}
+
 function dateIn(text: string, order: DateOrder, zone: string): number | undefined {
   if (/^1\d{9}(\.\d+)?$|^1\d{12}$/.test(text)) return Math.round(Number(text) * (Number(text) < 1e11 ? 1000 : 1))
   if (/^[45]\d{4}([.,]\d+)?$/.test(text)) {

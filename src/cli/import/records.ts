@@ -4,7 +4,7 @@ import { checkedSubject, type Ids, mergeIds, parseSubject } from '../../budget/i
 import { withoutPrefix } from '../../budget/printable.ts'
 import { type ParsedRecord, parseRecord } from '../../ledger/queries/records.ts'
 import { amountSpelling, type DecimalMark } from './amounts.ts'
-import { type DateOrder, dateSpelling } from './dates.ts'
+import { type DateOrder, dateSpelling, isDateOrMonth } from './dates.ts'
 import { readColumn } from './spellings.ts'
 import { problemAt, type Role, type Table } from './table.ts'
 
@@ -27,6 +27,7 @@ export function recordsOf(
         line,
         `it has more cells than there are headings. Put quotes around a value that has '${separator}' in it.`,
       )
+  if (indexOf('at') < 0) checkNoDates(columns, rows)
   const costs = readColumn(rows, indexOf('cost'), amountSpelling(decimal, separator))
   const dates = indexOf('at') < 0 ? [] : readColumn(rows, indexOf('at'), dateSpelling(dateOrder, timeZone))
   const namesPayers = columns.some(({ role }) => role === 'id' || role === 'subject')
@@ -54,6 +55,15 @@ export function recordsOf(
       throw problemAt(line, withoutPrefix(messageOf(error)))
     }
   })
+}
+
+/** Under another heading, dates would pass for ids, and all of the spend would be booked today. */
+function checkNoDates(columns: Table['columns'], rows: Table['rows']): void {
+  const dated = columns.find(
+    ({ role }, index) => role === 'id' && rows.every(({ cells }) => isDateOrMonth(cells[index] ?? '')),
+  )
+  if (dated && rows[0])
+    throw problemAt(rows[0].line, `the column '${dated.heading}' has dates. Name it date, and give each a day.`)
 }
 
 function idsOf(subject: string | undefined): Ids {
