@@ -65,7 +65,7 @@ export function addActions(program: Command): void {
 
   program
     .command('correct')
-    .description("replace a call's estimated cost with the real one")
+    .description('replace the cost of a call or an imported row with the real one')
     .argument('<entry>', 'an id from `calls`')
     .argument('<usd>', "such as 0.03 or '$0.03'", parseUsd)
     .action((id, usd, _, command) =>

@@ -135,7 +135,7 @@ async function status(session: Session, name: string | undefined, limit: number)
   output.result(rows, () =>
     rows.length > 0
       ? [...statusLines(rows, output), ...why, ...moreRows(rows, limit)]
-      : ['No call has been checked against a budget yet.'],
+      : ['No call has been checked against a budget yet. `report` shows any imported spend.'],
   )
 }
 

@@ -73,7 +73,10 @@ export async function revokeGrant(ledger: Ledger, id: string): Promise<Grant> {
      RETURNING id, subject, amount, at, expires_at`,
     [id.trim().toLowerCase(), await ledger.now()],
   )
-  if (!row) throw new RangeError(`Cost guard: there is no grant ${id}. Give a whole id from \`grants\`.`)
+  if (!row)
+    throw new RangeError(
+      `Cost guard: there is no grant ${id}. Give a whole id from \`grants\`. Credit is ended by its key, in code with revokeCredit().`,
+    )
   return toGrant(row)
 }
 
