@@ -113,7 +113,7 @@ async function overview({ address, ask, show }: Screen): Promise<void> {
         ),
       )
     }),
-    ask('refusals', { limit: TOP_ROWS - 2 }).then(refusals =>
+    ask('refusals', { limit: TOP_ROWS / 2 }).then(refusals =>
       show(
         2,
         section('refusals', 'Recent refusals', ...refusalList(refusals.rows), more(refusals, { view: 'refusals' })),
