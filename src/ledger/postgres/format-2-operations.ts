@@ -11,6 +11,17 @@ BEGIN
   WHERE ctid = ANY (ARRAY(SELECT ctid FROM cost_guard.refusals ORDER BY at DESC OFFSET 1000));
 END $$;
 
+-- Writes to the log and changes nothing, so that its commit waits until all earlier ones are on disk, and on any synchronous standby.
+-- A sequence would be quicker, but a role with rights on all tables has none on that.
+CREATE FUNCTION cost_guard.flush() RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+  place tid;
+BEGIN
+  INSERT INTO cost_guard.flushes DEFAULT VALUES RETURNING ctid INTO place;
+  DELETE FROM cost_guard.flushes WHERE ctid = place;
+  IF current_setting('synchronous_commit') = 'off' THEN PERFORM set_config('synchronous_commit', 'on', true); END IF;
+END $$;
+
 DROP FUNCTION cost_guard.probe_and_hold;
 
 -- Reads the probes and, given a hold, places it if it fits. Only then does it replace an open hold with the same id.

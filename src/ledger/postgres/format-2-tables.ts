@@ -17,10 +17,7 @@ CREATE INDEX sizes_by_anchor ON cost_guard.sizes (anchor);
 
 CREATE TABLE cost_guard.prices (name text COLLATE "C" PRIMARY KEY, at bigint NOT NULL, body text NOT NULL);
 CREATE TABLE cost_guard.clock_steps (latest bigint PRIMARY KEY, noticed_at bigint NOT NULL);
-
--- Its value means nothing. Setting it always writes to the log, and leaves no dead row.
-CREATE SEQUENCE cost_guard.flushes;
-GRANT UPDATE ON SEQUENCE cost_guard.flushes TO PUBLIC;
+CREATE TABLE cost_guard.flushes ();
 
 CREATE INDEX corrections ON cost_guard.entries (corrects) WHERE corrects IS NOT NULL;
 
@@ -71,7 +68,7 @@ BEGIN
   FOR given IN
     SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role, name
     FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))),
-      unnest('{waits,sizes,prices,clock_steps,credits,draws,records,alerts}'::text[]) name
+      unnest('{waits,sizes,prices,clock_steps,flushes,credits,draws,records,alerts}'::text[]) name
     WHERE oid = 'cost_guard.holds'::regclass
   LOOP
     EXECUTE format('GRANT %s ON cost_guard.%I TO %s', given.privilege_type, given.name, given.role);

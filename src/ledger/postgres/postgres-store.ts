@@ -33,9 +33,6 @@ const FULL_SWEEP_EVERY_MS = 60_000
 const DURABLY =
   "SELECT CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
 
-/** The commit of a write to the log waits until all earlier ones are on disk, and on any synchronous standby. */
-const FLUSH = `${DURABLY}, setval('cost_guard.flushes', 1)`
-
 type Results<Row> = { rows: Row[] }
 
 export class PostgresStore implements Store {
@@ -63,7 +60,7 @@ export class PostgresStore implements Store {
     const sent = [{ sweptThrough: isFull ? 0 : this.#sweep.through, onlyReads, ...first }, ...rest]
     const json = JSON.stringify(sent, (_, value) => (typeof value === 'bigint' ? String(value) : value))
     const work = `SELECT set_config('synchronous_commit', 'off', true), cost_guard.apply(${FORMAT}, '${Buffer.from(json).toString('base64')}') AS replies`
-    const flush = operations.some(({ kind }) => kind !== 'read' && kind !== 'wait') ? `; ${FLUSH}` : ''
+    const flush = operations.some(({ kind }) => kind !== 'read' && kind !== 'wait') ? '; SELECT cost_guard.flush()' : ''
     const results = (await this.#use(TIME_LIMIT_MS, client =>
       client.query(`${BEGIN}; ${work}; COMMIT${flush}`),
     )) as Results<{ replies?: string }>[]

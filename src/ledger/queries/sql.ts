@@ -19,6 +19,7 @@ import { toUsd } from '../../budget/money.ts'
 // - `grants` and `prunes` say what operators have done.
 // - `refusals` has a count for each of the latest subjects, reasons and models. A user whom a wider budget has refused
 //   has a row too, with that `cause`.
+// - `flushes`, in Postgres only, has nothing: writing to it waits for the disk.
 //
 // Three rules keep the windows right:
 //
