@@ -79,6 +79,16 @@ test.each([
   })
 })
 
+test('a rate that only the older list has follows an announced change', async () => {
+  vi.useFakeTimers({ now: new Date('2026-12-20'), toFake: ['Date'] })
+  onTestFinished(() => void vi.useRealTimers())
+  const guard = newGuard()
+  const cost = { input: 0.75, output: 3.75, input_audio: 3 }
+  await guard.updatePrices({ from: fileOf(modelsDev({ 'gemini-3.6-flash': { cost } }, 'google')) })
+  vi.setSystemTime(new Date('2027-01-02'))
+  expect(ratesOf(guard, 'google/gemini-3.6-flash')).toMatchObject({ input: 1.5, audioInput: 6 })
+})
+
 test('a zero in a built-in list is no price', () => {
   expect(newGuard().price('groq/allam-2-7b')).toBeUndefined()
 })

@@ -15,6 +15,8 @@ export interface UpdatedLists {
   modelsDev?: { at: number; providers: Record<string, ModelsDevEntries> }
 }
 
+type Rates = Listing['rates']
+
 const BUILT_IN_AT = Date.parse(RELEASED)
 
 /** When the newest of the lists was published or fetched. */
@@ -43,7 +45,7 @@ export function findListing(
     ...own,
     ...(host.resells === 'vendor' && { key: original.key }),
     rates: { ...dearer, ...own.rates },
-    tierRates: own.tierRates ?? (original.tierRates && inTier(own.rates, original)),
+    tierRates: own.tierRates ?? (original.tierRates && changedLike(own.rates, original.rates, original.tierRates)),
     contextWindow: own.contextWindow ?? original.contextWindow,
   }
 }
@@ -80,9 +82,10 @@ function inBothLists(
   if (!first || !second) return only && { ...only, contextWindow, asOf }
 
   // The second list has no dates. A copy from before an announced change, such as a promotion's end, has the old rates.
+  // They are moved to the new level and not dropped, since only that list may know a rate for audio or long prompts.
   const isOutdated = Number(first.changedAt) > (second === builtIn ? BUILT_IN_AT : Number(modelsDev?.at))
-  const rates = isOutdated ? first.rates : dearerOf(first.rates, second.rates)
-  const tierRates = first.tierRates && dearerOf(first.tierRates, inTier(rates, first))
+  const rates = dearerOf(first.rates, isOutdated ? changedLike(second.rates, second.rates, first.rates) : second.rates)
+  const tierRates = first.tierRates && dearerOf(first.tierRates, changedLike(rates, first.rates, first.tierRates))
   return { ...second, key: first.key, rates, tierRates, contextWindow, asOf }
 }
 
@@ -100,12 +103,12 @@ function newer<List extends { at: number }, Found>(
   }
 }
 
-/** Standard rates, changed as the catalog's tier changes its own. */
-function inTier(rates: Listing['rates'], { rates: standard, tierRates }: CatalogListing): Listing['rates'] {
-  const factorOf = (unit: Unit): number => (tierRates?.[unit]?.[0].price ?? 1) / (standard[unit]?.[0].price ?? 1)
+/** Each rate, changed by the factor between `from` and `to` for its unit or, where they lack that, for input. */
+function changedLike(rates: Rates, from: Rates, to: Rates): Rates {
+  const factorOf = (unit: Unit): number => (to[unit]?.[0].price ?? 1) / (from[unit]?.[0].price ?? 1)
   const entries = Object.entries(rates) as [Unit, Rate<number>][]
   return Object.fromEntries(
-    entries.map(([unit, rate]) => [unit, scaled(rate, factorOf(standard[unit] && tierRates?.[unit] ? unit : 'input'))]),
+    entries.map(([unit, rate]) => [unit, scaled(rate, factorOf(from[unit] && to[unit] ? unit : 'input'))]),
   )
 }
 
