@@ -228,6 +228,7 @@ describe('in the AI SDK', () => {
   test.each([
     ['the same host', 'secret'],
     ['another host', null],
+    ['a host that a middleware hides', null],
   ])('a fallback of the same provider on %s gets the header %s', async (host, header) => {
     const provider = await startProvider({ tokens: 10 })
     const other = host === 'the same host' ? provider : await startProvider({ tokens: 10 })
@@ -236,8 +237,9 @@ describe('in the AI SDK', () => {
       sent.push(new Headers(init.headers).get('x-key'))
       return fetch(url, init)
     })
-    const model = wrapped(models(provider).openai('gpt-4o'), newGuard(0.001), {
-      fallback: { model: openai('gpt-4o-mini') },
+    const hidden = model => (host.endsWith('hides') ? wrapLanguageModel({ model, middleware: {} }) : model)
+    const model = wrapped(hidden(models(provider).openai('gpt-4o')), newGuard(0.001), {
+      fallback: { model: hidden(openai('gpt-4o-mini')) },
     })
     await generateText({ model, prompt: 'Hello', headers: { 'x-key': 'secret' } })
     expect(sent).toEqual([header])

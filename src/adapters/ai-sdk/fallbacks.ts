@@ -16,10 +16,15 @@ export async function usableFallbacks(call: SdkCall & { fallbacks: SdkCandidate[
       return []
     }
     const options = { ...fallback.options }
-    const isSameHost = fallback.url?.href === call.url?.href && fallback.model.provider === call.model.provider
     // They may carry a credential.
-    if (!isSameHost) options.headers = undefined
+    if (!isSameHost(fallback, call)) options.headers = undefined
     if (Number(options.maxOutputTokens) > Number(price.maxOutputTokens)) options.maxOutputTokens = price.maxOutputTokens
     return { ...fallback, options }
   })
+}
+
+/** A middleware hides its model's address. */
+function isSameHost(a: SdkCandidate, b: SdkCandidate): boolean {
+  const isSeen = a.beneath !== 'middleware' && b.beneath !== 'middleware'
+  return isSeen && a.url?.origin === b.url?.origin && a.model.provider === b.model.provider
 }
