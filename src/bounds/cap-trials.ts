@@ -1,10 +1,10 @@
 import type { GuardState } from '../policy/policy.ts'
-import { type Held, isBilledRejection } from '../pricing/estimate.ts'
+import { isBilledRejection } from '../pricing/estimate.ts'
 import type { ModelRequest } from '../pricing/model-request.ts'
-import type { Quote } from '../pricing/quote.ts'
 import { traitsOf } from '../providers/traits.ts'
 import type { Traffic } from '../wire/traffic.ts'
 import type { Output } from './admission.ts'
+import type { Quoter } from './quoter.ts'
 
 /** The maximums that models commonly have. */
 const TRIALS = [65_536, 32_000, 16_384, 8192, 4096, 1024]
@@ -42,24 +42,14 @@ export class CapTrials {
   }
 
   /** Learns from a call that has had its response, and says whether to try again. */
-  shouldRetry({
-    claim,
-    held,
-    quote,
-    traffic,
-  }: {
-    claim: Output
-    held: Held
-    quote?: Quote
-    traffic: Traffic
-  }): boolean {
+  shouldRetry({ claim, quoter, traffic }: { claim: Output; quoter: Quoter; traffic: Traffic }): boolean {
     const { returned, request, beneath } = traffic
     const { status = 0 } = returned
     const cap = claim.outputTokens
     // A guard that is listed last sets the cap, and has its own trials.
     if (!claim.capped || request.outputCap !== undefined || beneath === 'guard') return false
     // Such a rejection says more of this prompt than of the model.
-    const mayCrowd = quote?.contextWindow ? quote.crowdsWindow : held.input.tokens > SMALLEST_WINDOW
+    const mayCrowd = quoter.latest?.contextWindow ? quoter.latest.crowdsWindow : quoter.size.tokens > SMALLEST_WINDOW
     const dependsOnPrompt = mayCrowd || status === TOO_LARGE
     this.#isOfPrompt ||= Boolean(dependsOnPrompt)
     if (returned.isAnswered && !this.#isOfPrompt)

@@ -43,10 +43,19 @@ export class Quoter {
   readonly #rough: input.InputSize
   /** The closest bound so far. */
   size: input.InputSize
+  latest: Quote | undefined
+  readonly #capCeiling: number
   #precision: Precision = 'rough'
   #pieces: Piece[] | undefined
 
-  constructor(request: ModelRequest, tariff: Tariff, payers: Payer[], count?: () => Promise<number | undefined>) {
+  constructor(
+    request: ModelRequest,
+    tariff: Tariff,
+    payers: Payer[],
+    count?: () => Promise<number | undefined>,
+    capCeiling = Number.POSITIVE_INFINITY,
+  ) {
+    this.#capCeiling = capCeiling
     this.#request = request
     this.#tariff = tariff
     this.#policies = payers.map(({ policy }) => policy)
@@ -61,6 +70,8 @@ export class Quoter {
     if (precision === 'counted') await this.#ask()
     const isByBytes = !traitsOf(this.#request.model).encoding && this.size.tokens * 1.5 > this.#rough.tokens
     const quote = { ...this.#quoteFor(this.size), isByBytes }
+    quote.largestCap = Math.min(quote.largestCap, this.#capCeiling)
+    this.latest = quote
     if (this.#precision !== 'known' || !this.#count || this.#isTokenized) return quote
     const atBest = this.#quoteFor({ tokens: input.fewestTokens(this.#request), allowances: [] })
     return { ...quote, countMaySave: worstCase(quote, 0) - worstCase(atBest, 0) }

@@ -16,13 +16,17 @@ import { claimMoney } from './claim-money.ts'
 import { type Claim, Hold } from './hold.ts'
 import type { Purchase } from './purchase.ts'
 
-export interface CallSetup extends Omit<Purchase, 'quote'> {
+export interface CallRequest {
   request: ModelRequest
   beneath: Beneath
-  tariff: Tariff
+  /** Asks the provider for the size of the input, where it has a free route for that. */
   countInput?(): Promise<number | undefined>
-  /** Hears that a cap of the guard's has cut the answer. */
+  /** Hears that a cap of the guard's has cut the answer, before the end of that is handed over. */
   onCut?(refusal: () => Promise<CostGuardError>): void
+}
+
+export interface CallSetup extends CallRequest, Omit<Purchase, 'quote' | 'hold'> {
+  tariff: Tariff
   /** The largest cap that the guard may add, where a larger one has been rejected. */
   capCeiling?: number
   /** The call that this one is beneath. */
@@ -39,21 +43,18 @@ export class Call {
   readonly hold: Hold
   readonly traffic: Traffic
   isOpen = true
-  /** The latest of its request. */
-  quote: Quote | undefined
   readonly #lender: Call | undefined
-  readonly #quoter: Quoter
+  readonly quoter: Quoter
   #firstClaim: Claim | undefined
-  #unusedClaim: Claim | undefined
-  /** The claims of the requests that the witness has seen. */
-  readonly #claims = new Map<Exchange, Claim>()
+  /** Its claims on the hold, each with the request that has used it. Only the first can be unused. */
+  readonly #claims = new Map<Exchange | 'unused', Claim>()
 
   constructor(setup: CallSetup) {
     const { outer, request, tariff, payers } = setup
     this.setup = setup
     this.traffic = new Traffic(request, setup.beneath)
     outer?.traffic.addInnerCall(this.traffic)
-    this.#quoter = new Quoter(request, tariff, payers, setup.countInput)
+    this.quoter = new Quoter(request, tariff, payers, setup.countInput, setup.capCeiling)
     this.#lender = outer?.lendsTo(request) ? outer : undefined
     this.hold = (this.#lender?.hold ?? new Hold()).join()
   }
@@ -68,17 +69,16 @@ export class Call {
     return {
       request,
       tariff,
-      input: this.#quoter.size,
+      input: this.quoter.size,
       amount: this.claim.amount,
       outputTokens: this.claim.outputTokens,
       stopsWhenCut: this.traffic.stopsWhenCut,
     }
   }
 
-  /** The outermost call for this request that wants to hear of a cut. */
-  get owner(): Call {
-    const outer = this.#lender?.traffic.isLike(this.setup.request) ? this.#lender.owner : undefined
-    return outer?.setup.onCut ? outer : this
+  /** That of the outermost call for this request that has one. */
+  get onCut(): CallRequest['onCut'] {
+    return (this.#lender?.traffic.isLike(this.setup.request) && this.#lender.onCut) || this.setup.onCut
   }
 
   /** A cap that is the guards' doing. An outer guard's looks to an inner one like the caller's own. */
@@ -91,32 +91,29 @@ export class Call {
   /** Holds the request's worst case, or borrows it from the outer call. Throws its refusal. */
   async open(): Promise<void> {
     await this.#lender?.makeRoom()
-    this.#firstClaim = await this.#claimMoney({ quote: precision => this.#quoteAt(precision) })
-    this.#unusedClaim = this.#firstClaim
+    this.#firstClaim = await this.#claimMoney({ quote: precision => this.quoter.quote(precision) })
+    this.#claims.set('unused', this.#firstClaim)
     this.traffic.returned.startedAt = performance.now()
   }
 
   /** A call to another model is a side call, and has a hold of its own while this one's request may yet go out unguarded. */
   lendsTo({ model }: ModelRequest): boolean {
     const { request, beneath } = this.setup
-    return isSameModel(model.id, request.model.id) || beneath === 'guard' || !this.#unusedClaim
+    return isSameModel(model.id, request.model.id) || beneath === 'guard' || !this.#claims.has('unused')
   }
 
   /** Notes an exchange, and says whether it has taken the call's claim, which only the first request can. */
   takeFirst(exchange: Exchange): boolean {
     this.traffic.addExchange(exchange)
-    if (!this.#unusedClaim) return false
-    this.#claims.set(exchange, this.#unusedClaim)
-    this.#unusedClaim = undefined
+    if (!this.#claims.delete('unused')) return false
+    this.#claims.set(exchange, this.claim)
     return true
   }
 
   /** Before another request: frees the claim that none has taken, and turns those that are over into charges. */
   async makeRoom(): Promise<void> {
-    if (this.#unusedClaim) this.hold.drop(this.#unusedClaim)
-    this.#unusedClaim = undefined
     for (const [exchange, claim] of this.#claims) {
-      const isOwn = this.traffic.isOwn(exchange)
+      const isOwn = exchange !== 'unused' && this.traffic.isOwn(exchange)
       const outcome = isOwn ? this.traffic.takeFinished(exchange) : undefined
       if (isOwn && !outcome) continue
       this.#claims.delete(exchange)
@@ -129,13 +126,12 @@ export class Call {
   async settle(hasResult: boolean): Promise<void> {
     assert(this.isOpen, 'a call is settled once')
     this.isOpen = false
-    const claims = [this.#unusedClaim ?? [], ...this.#claims.values()].flat()
-    this.#unusedClaim = undefined
+    const claims = [...this.#claims.values()]
     this.#claims.clear()
     for (const outcome of this.#firstClaim ? this.traffic.takeRest(hasResult) : []) await this.#charge(outcome)
     for (const claim of claims) this.hold.drop(claim)
     const free = (): Nano | undefined => leastOf(this.claim.balances, balance => unspent(balance) - balance.held)
-    await Promise.all([this.hold.leave(), hasResult && this.#quoter.learn(this.traffic, free())])
+    await Promise.all([this.hold.leave(), hasResult && this.quoter.learn(this.traffic, free())])
     // A side call that nobody awaits may keep the hold open, and this call's answer must be booked all the same.
     if (!this.#lender) await this.hold.bookFinished()
   }
@@ -145,7 +141,7 @@ export class Call {
     if (exchange.isOver) return
     const { model, outputTokens } = this.claim
     const quote = async (precision: Precision): Promise<Quote> => ({
-      ...flatQuote(model, worstCase(await this.#quoter.quote(precision), outputTokens)),
+      ...flatQuote(model, worstCase(await this.quoter.quote(precision), outputTokens)),
       fixedBy: 'middleware',
     })
     const gone = new AbortController()
@@ -162,15 +158,9 @@ export class Call {
     }
   }
 
-  async #quoteAt(precision: Precision): Promise<Quote> {
-    const quote = await this.#quoter.quote(precision)
-    this.quote = { ...quote, largestCap: Math.min(quote.largestCap, this.setup.capCeiling ?? quote.largestCap) }
-    return this.quote
-  }
-
   #claimMoney(own: Partial<Purchase> & Pick<Purchase, 'quote'>): Promise<Claim> {
     const enclosing = [...new Set(this.setup.enclosing)].filter(hold => hold !== this.hold)
-    return claimMoney({ ...this.setup, quoter: this.#quoter, enclosing, ...own }, this.hold)
+    return claimMoney({ ...this.setup, quoter: this.quoter, hold: this.hold, enclosing, ...own })
   }
 
   async #charge(outcome: Outcome): Promise<void> {
@@ -185,6 +175,6 @@ export class Call {
         policy.state.queued.set(answerId, settleLater(id, claim, request.allowances, tariff))
     if (!hitCap || imposedCap === undefined) return
     const refusal = await reportCut(claim, imposedCap, charge.cost)
-    this.owner.setup.onCut?.(refusal)
+    this.onCut?.(refusal)
   }
 }

@@ -13,18 +13,17 @@ import { refuse, refuseUnlessOpen, reportThresholds } from '../policy/violations
 import { flatQuote, type Quote } from '../pricing/quote.ts'
 import { UnpricedModel } from '../pricing/tariff.ts'
 import { Funds } from './funds.ts'
-import type { Claim, Hold } from './hold.ts'
+import type { Claim } from './hold.ts'
 import { PassedOver, type Purchase } from './purchase.ts'
 import { Wait } from './wait.ts'
 
 /** Gets a purchase's worst case onto the hold, waiting for other calls if it must. Throws its refusal. */
-export function claimMoney(purchase: Purchase, hold: Hold): Promise<Claim> {
-  return new Claimant(purchase, hold).claim()
+export function claimMoney(purchase: Purchase): Promise<Claim> {
+  return new Claimant(purchase).claim()
 }
 
 class Claimant {
   readonly #purchase: Purchase
-  readonly #hold: Hold
   readonly #wait: Wait
   readonly #funds: Funds
   /** The ledgers that have failed, and whose guards then let calls through. */
@@ -34,11 +33,10 @@ class Claimant {
   #isRead = false
   #isBound = true
 
-  constructor(purchase: Purchase, hold: Hold) {
+  constructor(purchase: Purchase) {
     this.#purchase = purchase
-    this.#hold = hold
-    this.#wait = new Wait(purchase, hold)
-    this.#funds = new Funds(purchase, hold, this.#wait.waiter)
+    this.#wait = new Wait(purchase)
+    this.#funds = new Funds(purchase, this.#wait)
     this.#quote = flatQuote(purchase.name, 0n)
   }
 
@@ -47,10 +45,10 @@ class Claimant {
    * roomy. If that fails, its reply has shown what there is: the call tightens its quote, and asks for what fits or waits.
    */
   async claim(): Promise<Claim> {
-    const { signal, conditions } = this.#purchase
+    const { signal, conditions, hold } = this.#purchase
     const funds = this.#funds
     try {
-      if (this.#hold.hasChargeOutside(funds.balances)) await this.#hold.bookFinished()
+      if (hold.hasChargeOutside(funds.balances)) await hold.bookFinished()
       await this.#followPrices(false)
       await this.#requote('rough')
       for (;;) {
@@ -94,11 +92,11 @@ class Claimant {
       ...quote,
       ...admission,
       isEnclosed: enclosing.some(hold => hold.heldOn(balance) > 0n),
-      unbooked: this.#hold.claimed,
+      unbooked: this.#purchase.hold.claimed,
       isKept: funds.kept(balance) > 0n,
     })
     // At once, so that the calls that were stuck with this one wait for what it frees.
-    this.#wait.waiter.leave()
+    this.#wait.leave()
     if (admission.reason === 'over-budget' || !payers.every(failsOpen))
       throw await refuse(payers, violation, balance, funds.balances)
     await this.#letThrough('unbounded', violation.message)
@@ -108,10 +106,10 @@ class Claimant {
 
   /** The balance that lacks the money, or on which others are waiting ahead. */
   #shortOf(amount: Nano): Balance | undefined {
-    const blocking = amount + this.#hold.claimed > 0n ? this.#funds.balances.filter(blocks) : []
+    const blocking = amount + this.#purchase.hold.claimed > 0n ? this.#funds.balances.filter(blocks) : []
     return (
       blocking.find(balance => this.#isRead && amount > this.#funds.free(balance)) ??
-      blocking.find(balance => this.#wait.waiter.isBehindOn(balance) && !this.#wait.skipsLine)
+      blocking.find(balance => this.#wait.isBehindOn(balance) && !this.#wait.skipsLine)
     )
   }
 
@@ -121,15 +119,15 @@ class Claimant {
   }
 
   async #place({ outputTokens, capped }: Output, amount: Nano): Promise<Claim | undefined> {
-    const { payers, conditions } = this.#purchase
-    const [funds, hold, quote, { balances }] = [this.#funds, this.#hold, this.#quote, this.#funds]
+    const { payers, conditions, hold } = this.#purchase
+    const [funds, quote, { balances }] = [this.#funds, this.#quote, this.#funds]
     const subjects = subjectsPaying(payers, balances)
     const claim = { outputTokens, capped, amount, model: quote.model, payers, balances, subjects, isBound: true }
     const [unreported, claimedBefore] = [balances.filter(balance => !hold.asPlaced(balance)), hold.claimed]
     for (const balance of balances) balance.kept = funds.kept(balance)
     // Before the ledger answers, so that the calls that are decided meanwhile leave it too.
     const undoKeep = conditions.loop?.keep(balances, funds.keepBack)
-    const turn = this.#wait.skipsLine ? undefined : this.#wait.waiter.turn
+    const turn = this.#wait.skipsLine ? undefined : this.#wait.turn
     const { placed, faults } = await hold.add(claim, this.#skipped, turn)
     await this.#skipFaulty(faults).catch(refusal => {
       if (placed) hold.drop(claim)
@@ -175,7 +173,8 @@ class Claimant {
 
   /** A call that had begun before its guard was closed may still finish. */
   async #checkOpen(): Promise<void> {
-    const closed = this.#purchase.payers.filter(({ policy }) => policy.state.isClosed && this.#hold.amount === 0n)
+    const { payers, hold } = this.#purchase
+    const closed = payers.filter(({ policy }) => policy.state.isClosed && hold.amount === 0n)
     await this.#skipFaulty(new Map(closed.map(({ policy }) => [policy.ledger, new Error('the guard has been closed')])))
   }
 

@@ -1,4 +1,5 @@
 import { CostGuardError } from '../budget/cost-guard-error.ts'
+import { delayClose } from '../policy/closing.ts'
 import { streamStopped } from '../policy/messages.ts'
 import { relay, type StreamReader } from '../wire/relay.ts'
 import { seesTraffic } from '../wire/witness.ts'
@@ -15,6 +16,10 @@ export class Connection {
   readonly #settled = Promise.withResolvers<void>()
   /** Frees the caller, with its own abort or with the reason why the guard has stopped its stream. */
   readonly #release = new AbortController()
+  /** For the request to the provider. It follows the caller's only where hanging up saves money. */
+  readonly signal: AbortSignal = this.#controller.signal
+  readonly released: AbortSignal = this.#release.signal
+  readonly settled = this.#settled.promise
   #checkpoints: Checkpoints | undefined
   #source: ReadableStreamDefaultReader<unknown> | undefined
   #readOnTimer: NodeJS.Timeout | undefined
@@ -25,26 +30,22 @@ export class Connection {
     call.setup.signal?.addEventListener('abort', this.#onAbort)
   }
 
-  /** For the request to the provider. It follows the caller's only where hanging up saves money. */
-  get signal(): AbortSignal {
-    return this.#controller.signal
-  }
-
-  get released(): AbortSignal {
-    return this.#release.signal
-  }
-
-  get settled(): Promise<void> {
-    return this.#settled.promise
-  }
-
-  /** The request is about to be sent. */
-  open(): void {
-    if (this.#call.traffic.stopsWhenCut) this.#checkpoints = new Checkpoints(this.#call, () => this.stop('lapsed'))
+  /** Holds the call's worst case. Throws its refusal. */
+  async open(): Promise<void> {
+    const call = this.#call
+    delayClose(call.setup.payers, this.settled, () => this.#stop('closed'))
+    try {
+      await call.open()
+      call.setup.signal?.throwIfAborted()
+    } catch (refusal) {
+      await this.end(false)
+      throw refusal
+    }
+    if (call.traffic.stopsWhenCut) this.#checkpoints = new Checkpoints(call, () => this.#stop('lapsed'))
   }
 
   /** Ends a stream whose billing ends with it, and says whether this is one. Its caller gets an error. */
-  stop(cause: 'closed' | 'lapsed'): boolean {
+  #stop(cause: 'closed' | 'lapsed'): boolean {
     if (!this.#checkpoints || !this.#call.traffic.stopsWhenCut) return false
     this.#release.abort(new Error(streamStopped(cause)))
     void this.#abandon()

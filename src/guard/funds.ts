@@ -3,7 +3,6 @@ import { type Nano, sum } from '../budget/money.ts'
 import type { Waiter } from '../ledger/waiting-line.ts'
 import { type Balance, blocks, leastOf, tightest, unspent } from '../policy/balance.ts'
 import type { Quote } from '../pricing/quote.ts'
-import type { Hold } from './hold.ts'
 import type { Purchase } from './purchase.ts'
 
 /** A call that fits, or can wait, asks the provider for a count only if that may spare this share of its hold. */
@@ -15,19 +14,17 @@ export class Funds {
   /** What it must leave for its run's last turn. */
   keepBack: Nano = 0n
   readonly #purchase: Purchase
-  readonly #hold: Hold
   readonly #waiter: Waiter
 
-  constructor(purchase: Purchase, hold: Hold, waiter: Waiter) {
+  constructor(purchase: Purchase, waiter: Waiter) {
     this.balances = purchase.balances.map(balance => ({ ...balance }))
     this.#purchase = purchase
-    this.#hold = hold
     this.#waiter = waiter
   }
 
   /** What it can have now. */
   readonly free = (balance: Balance): Nano =>
-    unspent(balance) - balance.held - balance.queued - this.kept(balance) - this.#hold.claimed
+    unspent(balance) - balance.held - balance.queued - this.kept(balance) - this.#purchase.hold.claimed
 
   /** What it could have once other calls' holds had ended. If all of those are stuck, none ever will. */
   readonly left = (balance: Balance): Nano => {
@@ -35,7 +32,7 @@ export class Funds {
     const isStuck =
       enclosing.length > 0 && balance.ledger.lines.stuck(balance, this.free(balance), enclosing) >= balance.held
     const lasting = isStuck ? balance.held : sum(enclosing.map(hold => hold.heldOn(balance)))
-    return unspent(balance) - lasting - this.kept(balance) - this.#hold.claimed
+    return unspent(balance) - lasting - this.kept(balance) - this.#purchase.hold.claimed
   }
 
   /** For the last turns of other runs, and of its own. */
@@ -51,7 +48,7 @@ export class Funds {
   }
 
   /** The output that fits what is `free` or `left`, or with no such measure, the output that the call would like. */
-  admit(quote: Quote, measure?: (balance: Balance) => Nano, claimed = this.#hold.claimed): Admission {
+  admit(quote: Quote, measure?: (balance: Balance) => Nano, claimed = this.#purchase.hold.claimed): Admission {
     const free = leastOf(this.balances, balance => unspent(balance) - balance.held - claimed)
     // Calls that wait in line need room as much as those that hold it.
     const shareOf = (balance: Balance): number =>

@@ -44,7 +44,6 @@ export class Hold {
   readonly #claims = new Set<Claim>()
   #charges: { id: string; claim: Claim; charge: Charge }[] = []
   #users = 0
-  #isEnded = false
   /** Whether the ledgers have been told to charge less than the whole hold. */
   #isNoted = false
   #lastChange: Promise<unknown> = Promise.resolve()
@@ -83,7 +82,7 @@ export class Hold {
   /** Adds the claim if the hold covers it, or can grow to, in all ledgers but the `skipped`. Otherwise the hold stands. */
   add(claim: Claim, skipped: Set<Ledger>, turn?: Turn): Promise<JointReply> {
     return this.#inTurn(async () => {
-      assert(!this.#isEnded, 'a hold that has ended takes no request')
+      assert(this.#users > 0, 'a hold that has ended takes no request')
       const old = this.#placed
       const wanted: Placement = {
         id: old.id,
@@ -128,7 +127,7 @@ export class Hold {
 
   /** Keeps a charge to be booked, and returns the id of its entry. */
   charge(claim: Claim, charge: Charge): string {
-    assert(!this.#isEnded, 'no charge comes after the end of its hold')
+    assert(this.#users > 0, 'no charge comes after the end of its hold')
     const id = this.#charges.length === 0 ? this.id : timeOrderedId()
     this.#charges.push({ id, claim, charge })
     return id
@@ -178,7 +177,6 @@ export class Hold {
     assert(this.#users > 0, 'a hold ends once')
     if (--this.#users > 0) return
     assert(this.#claims.size === 0, 'a hold outlasts its requests')
-    this.#isEnded = true
     await this.bookFinished()
   }
 

@@ -2,27 +2,18 @@ import { CapTrials } from '../bounds/cap-trials.ts'
 import { CostGuardError } from '../budget/cost-guard-error.ts'
 import { unlessAborted } from '../budget/unless-aborted.ts'
 import type { Balance } from '../policy/balance.ts'
-import { delayClose } from '../policy/closing.ts'
 import { tariffFor } from '../policy/policy.ts'
 import { resolveBudgets } from '../policy/resolve-budgets.ts'
-import type { ModelRequest } from '../pricing/model-request.ts'
 import type { Outcome } from '../pricing/outcome.ts'
 import type { StreamReader } from '../wire/relay.ts'
-import type { Beneath } from '../wire/traffic.ts'
-import { Call } from './call.ts'
+import { Call, type CallRequest } from './call.ts'
 import { Connection } from './connection.ts'
 import { type Context, currentContext, inContext, isReserved, openEnclosures } from './context.ts'
 import type { Conditions } from './purchase.ts'
 import { enclosingCall, watch } from './watcher.ts'
 
 /** A request, and an adapter's ways to send it and to read what comes back. */
-export interface Offer<Result, Chunk> {
-  request: ModelRequest
-  beneath: Beneath
-  /** Asks the provider for the size of the input, where it has a free route for that. */
-  countInput?(): Promise<number | undefined>
-  /** Hears that a cap of the guard's has cut the answer, before the end of that is handed over. */
-  onCut?(refusal: () => Promise<CostGuardError>): void
+export interface Offer<Result, Chunk> extends CallRequest {
   /** In how many ways its cap may have to be written. @default 1 */
   capForms?: number
   /** Sends it with this cap on each answer, in this form, or with no cap as it is. */
@@ -67,25 +58,12 @@ export async function meter<Result, Chunk>(
   const trials = new CapTrials(request, offer.capForms ?? 1, payers[0]?.policy.state)
   for (;;) {
     const call = new Call({ ...setup, outer: outer?.isOpen ? outer : undefined, capCeiling: trials.ceiling })
-    const connection = await open(call)
+    const connection = new Connection(call)
+    await connection.open()
     const context = { ids, payers, enclosures: [...enclosures, call], origin: currentContext()?.origin }
     const sending = unlessAborted(send(offer, call, connection, context, trials.form), connection.released)
     await sending.catch(() => {})
     if (!trials.shouldRetry(call)) return sending
-  }
-}
-
-/** Holds the call's worst case. Throws its refusal. */
-async function open(call: Call): Promise<Connection> {
-  const connection = new Connection(call)
-  delayClose(call.setup.payers, connection.settled, () => connection.stop('closed'))
-  try {
-    await call.open()
-    call.setup.signal?.throwIfAborted()
-    return connection
-  } catch (refusal) {
-    await connection.end(false)
-    throw refusal
   }
 }
 
@@ -98,7 +76,6 @@ async function send<Result, Chunk>(
   form: number,
 ): Promise<Result> {
   const { capped, outputTokens } = call.claim
-  connection.open()
   watch(call, connection.settled)
   try {
     const result = await inContext(context, () =>

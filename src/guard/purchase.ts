@@ -17,6 +17,7 @@ export interface Purchase {
   quote(precision: Precision): Quote | Promise<Quote>
   /** Only a model's request has one. */
   quoter?: Quoter
+  hold: Hold
   /** Other holds that cannot end before this purchase does. They count as spent. */
   enclosing: Hold[]
   conditions: Conditions

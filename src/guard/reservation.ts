@@ -55,17 +55,17 @@ export async function reserve(
     const balances = await unlessAborted(resolveBudgets(payers, name), signal)
     const enclosing = enclosures.map(({ hold }) => hold)
     const quote = flatQuote(name, toNano(maxCost))
-    claim = await claimMoney({ name, payers, balances, enclosing, conditions: {}, signal, quote: () => quote }, hold)
+    claim = await claimMoney({ name, payers, balances, hold, enclosing, conditions: {}, signal, quote: () => quote })
   } catch (error) {
     await hold.leave().finally(ended.resolve)
     throw error
   }
 
   // With `work`, it is known which calls the hold waits for. Without, it may be any call of its run.
-  const uncount = work ? undefined : countInRuns(payers, hold)
+  if (!work) countInRuns(payers, 1)
   const enclosure: Enclosure = { hold, isOpen: true, isReservation: true }
   const expiry = setTimeout(ended.resolve, MAX_HOLD_MS).unref()
-  void ended.promise.then(uncount)
+  if (!work) void ended.promise.then(() => countInRuns(payers, -1))
   const { id } = hold
   let ending: Promise<void> | undefined
   /** Whether the hold was charged in full only because its work had returned. */
@@ -103,13 +103,9 @@ export async function reserve(
   }
 }
 
-/** Returns the function that takes the hold off the count again. */
-function countInRuns(payers: Payer[], hold: Hold): () => void {
-  const runs = payers.flatMap(({ policy, ids }) =>
-    ids.run === undefined ? [] : [{ open: policy.ledger.reservationsByRun, run: String(ids.run) }],
-  )
-  for (const { open, run } of runs) open.set(run, (open.get(run) ?? new Set()).add(hold))
-  return () => {
-    for (const { open, run } of runs) if (open.get(run)?.delete(hold) && open.get(run)?.size === 0) open.delete(run)
+function countInRuns(payers: Payer[], change: 1 | -1): void {
+  for (const { policy, ids } of payers.filter(({ ids }) => ids.run !== undefined)) {
+    const [open, run] = [policy.ledger.reservationsByRun, String(ids.run)]
+    if (open.set(run, (open.get(run) ?? 0) + change).get(run) === 0) open.delete(run)
   }
 }

@@ -4,7 +4,6 @@ import { type Balance, detailOf } from '../policy/balance.ts'
 import * as messages from '../policy/messages.ts'
 import { timeWait } from '../policy/metrics.ts'
 import { refuse } from '../policy/violations.ts'
-import type { Hold } from './hold.ts'
 import type { Purchase } from './purchase.ts'
 
 /**
@@ -18,22 +17,19 @@ const PATIENCE_STEP_MS = 200
 const MAX_PATIENCE_STEPS = 4
 
 /** One purchase's wait for other calls' holds. */
-export class Wait {
-  readonly waiter: Waiter
+export class Wait extends Waiter {
   readonly #purchase: Purchase
-  readonly #hold: Hold
   #startedAt: number | undefined
   #patienceMs = PATIENCE_MS
 
-  constructor(purchase: Purchase, hold: Hold) {
-    this.waiter = new Waiter(hold.arrivedAt)
+  constructor(purchase: Purchase) {
+    super(purchase.hold.arrivedAt)
     this.#purchase = purchase
-    this.#hold = hold
   }
 
   /** Some holds cannot end until this call has, and those ahead in line may need their money. Then it does not queue. */
   get skipsLine(): boolean {
-    return this.#hold.amount > 0n || this.#purchase.enclosing.length > 0 || this.#hasReservations
+    return this.#purchase.hold.amount > 0n || this.#purchase.enclosing.length > 0 || this.#hasReservations
   }
 
   get isOutOfPatience(): boolean {
@@ -57,22 +53,21 @@ export class Wait {
       const ahead = short.ledger.lines.lineFor(short)?.length ?? 0
       this.#patienceMs += Math.min(ahead, MAX_PATIENCE_STEPS) * PATIENCE_STEP_MS
     }
-    if (this.#waitedMs >= maxWaitMs || this.isOutOfPatience) {
+    const untilMs = this.#hasReservations ? Math.min(maxWaitMs, this.#patienceMs) : maxWaitMs
+    if (this.#waitedMs >= untilMs) {
       const detail = { ...detailOf('busy', short), model, needed: toUsd(amount) }
       const message = messages.busy(detail, Math.min(maxWaitMs, Math.round(this.#waitedMs)), this.isOutOfPatience)
       throw await refuse(payers, { message, detail }, short, balances)
     }
-    this.waiter.needs = { amount, enclosing }
-    this.waiter.standIn(short)
+    this.needs = { amount, enclosing }
+    this.standIn(short)
     // Two calls that each kept their money while waiting for the other's would wait for good.
-    await this.#hold.bookFinished()
-    const isPatient = this.#waitedMs < this.#patienceMs && this.#hasReservations
-    const untilMs = isPatient ? Math.min(maxWaitMs, this.#patienceMs) : maxWaitMs
-    await this.waiter.wait(Math.ceil(untilMs - this.#waitedMs) + 1, { signal, polls: this.skipsLine })
+    await this.#purchase.hold.bookFinished()
+    await this.wait(Math.max(0, Math.ceil(untilMs - this.#waitedMs)) + 1, { signal, polls: this.skipsLine })
   }
 
   end(): void {
-    this.waiter.leave()
+    this.leave()
     if (this.#startedAt !== undefined) timeWait(this.#waitedMs)
   }
 }

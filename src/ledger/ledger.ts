@@ -41,7 +41,7 @@ export class Ledger {
   /** @internal */
   readonly clockSteps = new ClockSteps(this)
   /** The `reserve()` holds that each run has open in this process. @internal */
-  readonly reservationsByRun = new Map<string, Set<object>>()
+  readonly reservationsByRun = new Map<string, number>()
   /** @internal */
   readonly kept = new KeptMoney()
   readonly #store: Store
