@@ -24,7 +24,7 @@ export interface Limits {
   expectedTokens?: number
   defaultMaxOutputTokens?: number
   /** What is left after other calls' holds too, and the largest share of any budget's money that those have taken. */
-  others?: { free: Nano; share: number }
+  others?: { unheld: Nano; share: number }
 }
 
 /** How much a request may write. */
@@ -109,7 +109,7 @@ function wantedOutput(
   // Alone, it gets what a tenth of the limit buys. That falls as others' holds grow, to nothing once they have half.
   const tenthBuys = aTenthBuys(smallestLimit, quote)
   const generous = others?.share
-    ? Math.min(Math.floor(tenthBuys * (1 - 2 * others.share)), outputFor(others.free, quote))
+    ? Math.min(Math.floor(tenthBuys * (1 - 2 * others.share)), outputFor(others.unheld, quote))
     : tenthBuys
   const share = Math.max(MIN_DEFAULT_CAP + quote.thinkingBudget, generous, minimum)
   if (most !== undefined && most <= (quote.maxOutput === undefined ? generous : share)) return asItIs

@@ -29,7 +29,7 @@ export class CapTrials {
   /** The largest cap that the model has taken. */
   readonly #accepted: number
   #formsTried = 1
-  #isOfPrompt = false
+  #mayDependOnPrompt = false
 
   constructor({ model, url }: ModelRequest, forms: number, state: GuardState | undefined) {
     this.#memory = state?.caps
@@ -46,13 +46,13 @@ export class CapTrials {
     const { returned, request, beneath } = traffic
     const { status = 0 } = returned
     const cap = claim.outputTokens
-    // A guard that is listed last sets the cap, and has its own trials.
+    // If another guard is beneath this one, that does the retrying.
     if (!claim.capped || request.outputCap !== undefined || beneath === 'guard') return false
     // Such a rejection says more of this prompt than of the model.
     const mayCrowd = quoter.latest?.contextWindow ? quoter.latest.crowdsWindow : quoter.size.tokens > SMALLEST_WINDOW
     const dependsOnPrompt = mayCrowd || status === TOO_LARGE
-    this.#isOfPrompt ||= Boolean(dependsOnPrompt)
-    if (returned.isAnswered && !this.#isOfPrompt)
+    this.#mayDependOnPrompt ||= Boolean(dependsOnPrompt)
+    if (returned.isAnswered && !this.#mayDependOnPrompt)
       this.#memory?.set(
         this.#key,
         { accepted: Math.max(cap, this.#accepted), ceiling: this.ceiling, form: this.form },

@@ -82,8 +82,8 @@ export class Quoter {
     return this.#quoteFor({ ...this.size, tokens: this.size.tokens + moreTokens }, request)
   }
 
-  /** `free` is what the call's budgets had. */
-  async learn(traffic: Traffic, free: Nano | undefined): Promise<void> {
+  /** `unheld` is what the call's budgets had, beyond spend and others' holds. */
+  async learn(traffic: Traffic, unheld: Nano | undefined): Promise<void> {
     const { answer } = traffic.returned
     billed.rememberAnswer(answer)
     this.#learnPrice(answer)
@@ -92,7 +92,7 @@ export class Quoter {
     if (!tokens || isShort || this.#rough.tokens > MAX_REMEMBERED_TOKENS) return
     if (tokens < input.fewestTokens(this.#request)) return
 
-    const isDear = free !== undefined && worstCase(this.#quoteFor(this.#rough), 0) * DEAR_FROM_ONE_IN >= free
+    const isDear = unheld !== undefined && worstCase(this.#quoteFor(this.#rough), 0) * DEAR_FROM_ONE_IN >= unheld
     let [pieces, bound] = [this.#fingerprint(), tokens]
     if (traffic.beneath !== 'transport') {
       // The bill is no bound for what a middleware has left out, and finding that out takes time.

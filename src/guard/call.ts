@@ -90,13 +90,13 @@ export class Call {
 
   /** Holds the request's worst case, or borrows it from the outer call. Throws its refusal. */
   async open(): Promise<void> {
-    await this.#lender?.makeRoom()
+    await this.#lender?.dropFinishedClaims()
     this.#firstClaim = await this.#claimMoney({ quote: precision => this.quoter.quote(precision) })
     this.#claims.set('unused', this.#firstClaim)
     this.traffic.returned.startedAt = performance.now()
   }
 
-  /** A call to another model is a side call, and has a hold of its own while this one's request may yet go out unguarded. */
+  /** An inner call shares this hold, unless it is for another model and this call's own request may still need the money. */
   lendsTo({ model }: ModelRequest): boolean {
     const { request, beneath } = this.setup
     return isSameModel(model.id, request.model.id) || beneath === 'guard' || !this.#claims.has('unused')
@@ -111,7 +111,7 @@ export class Call {
   }
 
   /** Before another request: frees the claim that none has taken, and turns those that are over into charges. */
-  async makeRoom(): Promise<void> {
+  async dropFinishedClaims(): Promise<void> {
     for (const [exchange, claim] of this.#claims) {
       const isOwn = exchange !== 'unused' && this.traffic.isOwn(exchange)
       const outcome = isOwn ? this.traffic.takeFinished(exchange) : undefined
@@ -130,14 +130,14 @@ export class Call {
     this.#claims.clear()
     for (const outcome of this.#firstClaim ? this.traffic.takeRest(hasResult) : []) await this.#charge(outcome)
     for (const claim of claims) this.hold.drop(claim)
-    const free = (): Nano | undefined => leastOf(this.claim.balances, balance => unspent(balance) - balance.held)
-    await Promise.all([this.hold.leave(), hasResult && this.quoter.learn(this.traffic, free())])
+    const unheld = (): Nano | undefined => leastOf(this.claim.balances, balance => unspent(balance) - balance.held)
+    await Promise.all([this.hold.leave(), hasResult && this.quoter.learn(this.traffic, unheld())])
     // A side call that nobody awaits may keep the hold open, and this call's answer must be booked all the same.
     if (!this.#lender) await this.hold.bookFinished()
   }
 
   /** Gets a claim for a request that the witness is keeping back. It is written already, so its cap cannot be lowered. */
-  async clear(exchange: Exchange): Promise<void> {
+  async claimForAnother(exchange: Exchange): Promise<void> {
     if (exchange.isOver) return
     const { model, outputTokens } = this.claim
     const quote = async (precision: Precision): Promise<Quote> => ({
@@ -148,7 +148,7 @@ export class Call {
     void exchange.over.then(() => gone.abort())
     this.hold.join()
     try {
-      await this.makeRoom()
+      await this.dropFinishedClaims()
       const claim = await this.#claimMoney({ quote, conditions: {}, signal: gone.signal })
       exchange.outcome.startedAt = performance.now()
       if (this.isOpen) this.#claims.set(exchange, claim)

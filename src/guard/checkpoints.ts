@@ -37,7 +37,7 @@ export class Checkpoints {
     const { claim, held, hold, traffic } = this.#call
     this.#checkedAtTokens = traffic.returned.answer.outputTokensSeen
     // A call that was let through unchecked may have no price.
-    if (!claim.isBound) return
+    if (!claim.wasChecked) return
     if (!traffic.stopsWhenCut) {
       if (claim.ifLost !== undefined && claim.ifLost < claim.amount) hold.noteIfLost(claim, claim.amount)
       return

@@ -31,7 +31,7 @@ class Claimant {
   #quote: Quote
   /** Whether the balances have the ledger's amounts, from since the last wait. */
   #isRead = false
-  #isBound = true
+  #wasChecked = true
 
   constructor(purchase: Purchase) {
     this.#purchase = purchase
@@ -41,8 +41,8 @@ class Claimant {
   }
 
   /**
-   * Each round first asks for the whole worst case, unread, which takes one trip to the ledger wherever budgets are
-   * roomy. If that fails, its reply has shown what there is: the call tightens its quote, and asks for what fits or waits.
+   * Each round tries to hold the worst case without reading the balances first, so a roomy budget costs one trip to the
+   * ledger. If that fails, the reply has shown what there is: the call tightens its quote, and holds what fits or waits.
    */
   async claim(): Promise<Claim> {
     const { signal, conditions, hold } = this.#purchase
@@ -63,7 +63,7 @@ class Claimant {
           continue
         }
         await this.#checkOpen()
-        // Its conditions may depend on what is spent, and what it keeps back must not crowd out others for nothing.
+        // It reads first if a fallback's threshold needs the spend, or if it would keep money back for a hold that may fail.
         const mustRead = !this.#isRead && (Number.isFinite(conditions.belowPercent) || funds.keepBack > 0n)
         const claim = short || mustRead ? await this.#read() : await this.#place(output, amount)
         if (claim) return claim
@@ -81,21 +81,22 @@ class Claimant {
   async #outputOrRefuse(): Promise<Output> {
     const { payers, enclosing, conditions } = this.#purchase
     const [funds, quote] = [this.#funds, this.#quote]
-    const admission = funds.admit(quote, this.#isRead ? funds.left : undefined)
+    const admission = funds.admit(quote, this.#isRead ? funds.freeEventually : undefined)
     const isPast = (balance: Balance): boolean =>
       this.#isRead && blocks(balance) && percentSpent(balance) >= (conditions.belowPercent ?? Number.POSITIVE_INFINITY)
     if (conditions.hasAlternative && (!admission.fits || funds.balances.some(isPast))) throw new PassedOver()
-    if (admission.fits) return this.#isRead ? funds.makeDo(quote, admission, this.#wait.isOutOfPatience) : admission
+    if (admission.fits)
+      return this.#isRead ? funds.shortenToAvoidWaiting(quote, admission, this.#wait.isOutOfPatience) : admission
 
-    const balance = tightest(funds.balances, funds.left) as Balance
-    const violation = messages.shortfall(admission.reason, balance, funds.left(balance), {
+    const balance = tightest(funds.balances, funds.freeEventually) as Balance
+    const violation = messages.shortfall(admission.reason, balance, funds.freeEventually(balance), {
       ...quote,
       ...admission,
       isEnclosed: enclosing.some(hold => hold.heldOn(balance) > 0n),
       unbooked: this.#purchase.hold.claimed,
       isKept: funds.kept(balance) > 0n,
     })
-    // At once, so that the calls that were stuck with this one wait for what it frees.
+    // It leaves the line before it is refused, or the others there would still see a deadlock, and be refused too.
     this.#wait.leave()
     if (admission.reason === 'over-budget' || !payers.every(failsOpen))
       throw await refuse(payers, violation, balance, funds.balances)
@@ -122,10 +123,10 @@ class Claimant {
     const { payers, conditions, hold } = this.#purchase
     const [funds, quote, { balances }] = [this.#funds, this.#quote, this.#funds]
     const subjects = subjectsPaying(payers, balances)
-    const claim = { outputTokens, capped, amount, model: quote.model, payers, balances, subjects, isBound: true }
+    const claim = { outputTokens, capped, amount, model: quote.model, payers, balances, subjects, wasChecked: true }
     const [unreported, claimedBefore] = [balances.filter(balance => !hold.asPlaced(balance)), hold.claimed]
     for (const balance of balances) balance.kept = funds.kept(balance)
-    // Before the ledger answers, so that the calls that are decided meanwhile leave it too.
+    // The last turn's money is kept now, or calls that are admitted during the round trip could take it.
     const undoKeep = conditions.loop?.keep(balances, funds.keepBack)
     const turn = this.#wait.skipsLine ? undefined : this.#wait.turn
     const { placed, faults } = await hold.add(claim, this.#skipped, turn)
@@ -141,7 +142,7 @@ class Claimant {
       await hold.lower(Object.assign(claim, modest), amountToHold(quote, modest))
     await reportThresholds(payers, unreported)
     await conditions.onHeld?.(claim)
-    return Object.assign(claim, { isBound: this.#isBound })
+    return Object.assign(claim, { wasChecked: this.#wasChecked })
   }
 
   async #requote(precision: Precision, mayFollow = true): Promise<void> {
@@ -194,6 +195,6 @@ class Claimant {
     payers = this.#purchase.payers,
   ): Promise<void> {
     await refuseUnlessOpen(payers, this.#funds.balances, { reason, message, model })
-    this.#isBound = false
+    this.#wasChecked = false
   }
 }

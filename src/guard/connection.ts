@@ -14,11 +14,11 @@ export class Connection {
   readonly #call: Call
   readonly #controller = new AbortController()
   readonly #settled = Promise.withResolvers<void>()
-  /** Frees the caller, with its own abort or with the reason why the guard has stopped its stream. */
-  readonly #release = new AbortController()
+  /** Ends the caller's wait, with its own abort or with the reason why the guard has stopped its stream. */
+  readonly #interruption = new AbortController()
   /** For the request to the provider. It follows the caller's only where hanging up saves money. */
   readonly signal: AbortSignal = this.#controller.signal
-  readonly released: AbortSignal = this.#release.signal
+  readonly interrupted: AbortSignal = this.#interruption.signal
   readonly settled = this.#settled.promise
   #checkpoints: Checkpoints | undefined
   #source: ReadableStreamDefaultReader<unknown> | undefined
@@ -30,8 +30,8 @@ export class Connection {
     call.setup.signal?.addEventListener('abort', this.#onAbort)
   }
 
-  /** Holds the call's worst case. Throws its refusal. */
-  async open(): Promise<void> {
+  /** Nothing may be sent until this has resolved. Throws the call's refusal. */
+  async holdWorstCase(): Promise<void> {
     const call = this.#call
     delayClose(call.setup.payers, this.settled, () => this.#stop('closed'))
     try {
@@ -47,7 +47,7 @@ export class Connection {
   /** Ends a stream whose billing ends with it, and says whether this is one. Its caller gets an error. */
   #stop(cause: 'closed' | 'lapsed'): boolean {
     if (!this.#checkpoints || !this.#call.traffic.stopsWhenCut) return false
-    this.#release.abort(new Error(streamStopped(cause)))
+    this.#interruption.abort(new Error(streamStopped(cause)))
     void this.#abandon()
     return true
   }
@@ -67,7 +67,7 @@ export class Connection {
       this.#checkpoints?.keepUp()
       return passed
     }
-    return relay(source, { read, close }, this.released, {
+    return relay(source, { read, close }, this.interrupted, {
       abandon: this.#abandon,
       end: () => {
         if (!returned.answer.ended) returned.cutBy ??= 'provider'
@@ -107,7 +107,7 @@ export class Connection {
   }
 
   readonly #onAbort = (): void => {
-    this.#release.abort(this.#call.setup.signal?.reason)
+    this.#interruption.abort(this.#call.setup.signal?.reason)
     void this.#abandon()
   }
 
@@ -130,7 +130,7 @@ export class Connection {
 
   #hangUp(): void {
     this.#call.traffic.returned.cutBy ??= 'caller'
-    this.#controller.abort(this.released.reason)
+    this.#controller.abort(this.interrupted.reason)
     this.#source?.cancel().catch(() => {})
   }
 }

@@ -12,7 +12,7 @@ export interface Enclosure {
   isReservation?: true
 }
 
-/** What only an adapter can make a payer of, should it come upon a call that has none. */
+/** Clues from which an adapter works out who pays, for a call that has no payer. */
 export interface Origin {
   /** That of the nearest `guard.run()`. */
   guard?: object

@@ -27,7 +27,7 @@ export class Funds {
     unspent(balance) - balance.held - balance.queued - this.kept(balance) - this.#purchase.hold.claimed
 
   /** What it could have once other calls' holds had ended. If all of those are stuck, none ever will. */
-  readonly left = (balance: Balance): Nano => {
+  readonly freeEventually = (balance: Balance): Nano => {
     const { enclosing } = this.#purchase
     const isStuck =
       enclosing.length > 0 && balance.ledger.lines.stuck(balance, this.free(balance), enclosing) >= balance.held
@@ -47,22 +47,22 @@ export class Funds {
     return { roomTokens, expectedTokens, smallestLimit, ...outputOptionsOf(this.#purchase.payers) }
   }
 
-  /** The output that fits what is `free` or `left`, or with no such measure, the output that the call would like. */
+  /** The output that fits what is `free` or `freeEventually`, or with no such measure, the output that the call would like. */
   admit(quote: Quote, measure?: (balance: Balance) => Nano, claimed = this.#purchase.hold.claimed): Admission {
-    const free = leastOf(this.balances, balance => unspent(balance) - balance.held - claimed)
+    const unheld = leastOf(this.balances, balance => unspent(balance) - balance.held - claimed)
     // Calls that wait in line need room as much as those that hold it.
     const shareOf = (balance: Balance): number =>
       this.#waiter.hasCompanyOn(balance) ? 1 : Number(balance.held) / Math.max(1, Number(unspent(balance)))
     const share = Math.max(...this.balances.filter(blocks).map(shareOf))
-    const others = free === undefined ? undefined : { free, share }
+    const others = unheld === undefined ? undefined : { unheld, share }
     return admit(quote, { left: measure && leastOf(this.balances, measure), others, ...this.limits })
   }
 
   /** Whether the provider's count of the input could get the call in, or spare it much waiting. */
   isWorthCounting(quote: Quote): boolean {
     const { countMaySave = 0n } = quote
-    const [wanted, allowed] = [this.admit(quote), this.admit(quote, this.left)]
-    const [free, left = 0n] = [leastOf(this.balances, this.free), leastOf(this.balances, this.left)]
+    const [wanted, allowed] = [this.admit(quote), this.admit(quote, this.freeEventually)]
+    const [free, left = 0n] = [leastOf(this.balances, this.free), leastOf(this.balances, this.freeEventually)]
     if (countMaySave <= 0n || free === undefined || !wanted.fits || amountToHold(quote, wanted) <= free) return false
     if (allowed.fits) return countMaySave * WORTH_COUNTING_ONE_IN >= amountToHold(quote, allowed)
     // A last turn has the same prompt, so a count saves twice.
@@ -73,12 +73,12 @@ export class Funds {
    * The shorter answer that the free money buys, for a call that should not wait for more. One whose default cap takes
    * nearly all that is left would otherwise wait for the smallest of holds, and keep everyone behind it waiting too.
    */
-  makeDo(quote: Quote, wanted: Output, mustGoNow: boolean): Output {
+  shortenToAvoidWaiting(quote: Quote, wanted: Output, mustGoNow: boolean): Output {
     const [shorter, balance] = [this.admit(quote, this.free), tightest(this.balances, this.free)]
     if (!shorter.fits || !balance) return wanted
     const amount = amountToHold(quote, wanted)
     const isNearlyAll = (part: Nano, whole: Nano): boolean => part * 10n >= whole * 9n
-    const losesLittle = isNearlyAll(amount, this.left(balance)) && isNearlyAll(this.free(balance), amount)
+    const losesLittle = isNearlyAll(amount, this.freeEventually(balance)) && isNearlyAll(this.free(balance), amount)
     return mustGoNow || (quote.cap === undefined && losesLittle) ? shorter : wanted
   }
 }

@@ -74,14 +74,14 @@ export class Hold {
     return this.#placed.balances.find(other => isSameBalance(other, balance) && other.limit === balance.limit)
   }
 
-  /** Whether a charge that is yet to be booked is someone else's than these balances', and must not count against them. */
+  /** Whether an unbooked charge is not owed by all these subjects, and so must be booked before they join the hold. */
   hasChargeOutside(balances: Balance[]): boolean {
     return this.#charges.some(({ claim }) => !balances.every(({ subject }) => claim.subjects.includes(subject)))
   }
 
   /** Adds the claim if the hold covers it, or can grow to, in all ledgers but the `skipped`. Otherwise the hold stands. */
   add(claim: Claim, skipped: Set<Ledger>, turn?: Turn): Promise<JointReply> {
-    return this.#inTurn(async () => {
+    return this.#oneAtATime(async () => {
       assert(this.#users > 0, 'a hold that has ended takes no request')
       const old = this.#placed
       const wanted: Placement = {
@@ -113,7 +113,7 @@ export class Hold {
 
   /** Lowers a claim that has just been added, and frees the difference. */
   lower(claim: Claim, amount: Nano): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#oneAtATime(async () => {
       claim.amount = amount
       this.#placed = { ...this.#placed, amount: this.claimed }
       await place({ ...this.#placed, balances: [] }, claim)
@@ -152,7 +152,7 @@ export class Hold {
 
   /** Books the charges so far, and frees all but what the requests in flight may still cost. */
   bookFinished(): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#oneAtATime(async () => {
       const [old, charges, [inFlight]] = [this.#placed, this.#charges, this.#claims]
       if (charges.length === 0 && (inFlight || old.ledgers.size === 0)) return
       this.#charges = []
@@ -181,7 +181,7 @@ export class Hold {
   }
 
   /** Requests that run side by side must not change the hold at the same time. */
-  #inTurn<Result>(change: () => Promise<Result>): Promise<Result> {
+  #oneAtATime<Result>(change: () => Promise<Result>): Promise<Result> {
     const result = this.#lastChange.then(change)
     this.#lastChange = result.catch(() => {})
     return result

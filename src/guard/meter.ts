@@ -51,6 +51,7 @@ export async function meter<Result, Chunk>(
   const known = [...(caller.balances ?? []), ...(outer?.setup.balances ?? [])]
   const balances = await unlessAborted(resolveBudgets(payers, name, known), signal)
   const tariff = tariffFor(request, payers)
+  // A request with no price has no worst case, so the `reserve()` around it answers for its cost.
   if (isReserved(balances) && !tariff.find(request.terms)) return offer.send(undefined, signal, 0)
 
   const enclosing = enclosures.map(({ hold }) => hold)
@@ -59,9 +60,9 @@ export async function meter<Result, Chunk>(
   for (;;) {
     const call = new Call({ ...setup, outer: outer?.isOpen ? outer : undefined, capCeiling: trials.ceiling })
     const connection = new Connection(call)
-    await connection.open()
+    await connection.holdWorstCase()
     const context = { ids, payers, enclosures: [...enclosures, call], origin: currentContext()?.origin }
-    const sending = unlessAborted(send(offer, call, connection, context, trials.form), connection.released)
+    const sending = unlessAborted(send(offer, call, connection, context, trials.form), connection.interrupted)
     await sending.catch(() => {})
     if (!trials.shouldRetry(call)) return sending
   }

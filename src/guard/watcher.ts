@@ -30,7 +30,7 @@ const WATCHER: Watcher = {
     const call = enclosingCall()
     if (call?.takeFirst(exchange)) return undefined
     return async () => {
-      if (call?.isOpen && call.traffic.isOwn(exchange)) return call.clear(exchange)
+      if (call?.isOpen && call.traffic.isOwn(exchange)) return call.claimForAnother(exchange)
       for (const other of watched) if (other.traffic.awaits(exchange) && other.takeFirst(exchange)) return
       if (!call) exchange.forgetResponse()
     }

@@ -9,7 +9,7 @@ const isSame = (a: Purse, b: Purse): boolean => a.ledger === b.ledger && a.subje
 /** What lasts from one step of a tool loop to the next. */
 export class Loop implements Keeper, PausedRun {
   /** Which of its models serves it: 0 for its own, and then its fallbacks in turn. */
-  model = 0
+  modelIndex = 0
   /** In tokens. */
   longestAnswer = 0
   readonly startedAt = performance.now()

@@ -33,26 +33,45 @@ export interface Step<Result, Chunk> {
   loop: Loop
   /** The most that a last turn adds to the step's prompt, in tokens. */
   directiveTokens: number
-  /** A request like the one that must follow the last turn, to put its answer into shape. */
-  following?: ModelRequest
-  /** The model on which the step has been tried, and was cut short. */
+  /** A request like the one that follows the last turn, to make structured output of its answer. */
+  structuring?: ModelRequest
+  /** The index of the candidate on which the step has been tried, and was cut short. */
   cutOn?: number
+}
+
+export interface Taken<Result> {
+  result: Result
+  /** Which of the candidates has served it. */
+  modelIndex: number
+  isLastTurn: boolean
+  /** Whether a fallback or a last turn is left to try. */
+  hasOtherWay: boolean
+}
+
+/** What becomes of an answer that a cap of the guard's has cut. Only plain text is of use without its end. */
+export function fateOfCut(
+  { hasOtherWay }: Taken<unknown>,
+  answer: { hasText: boolean; hasToolCall: boolean },
+  isStructured: boolean,
+): 'keep' | 'retry' | 'refuse' {
+  if (answer.hasText && !answer.hasToolCall && !isStructured) return 'keep'
+  return hasOtherWay ? 'retry' : 'refuse'
 }
 
 /** Meters the first of a step's offers that fits. Only if none does is there a refusal. */
 export async function meterStep<Result, Chunk>(
-  { candidates, loop, directiveTokens, following: request, cutOn = -1 }: Step<Result, Chunk>,
+  { candidates, loop, directiveTokens, structuring: request, cutOn = -1 }: Step<Result, Chunk>,
   caller: Caller,
-): Promise<{ result: Result; model: number; isLastTurn: boolean }> {
-  const following = request && quoteOf(request, caller, directiveTokens)
+): Promise<Taken<Result>> {
+  const structuring = request && quoteOf(request, caller, directiveTokens)
   const keepBack =
     (hasLastTurn: boolean): Conditions['keepBack'] =>
     (quoter, limits) => {
-      const turns = [hasLastTurn ? quoter.quoteLastTurn(directiveTokens) : [], following ?? []].flat()
+      const turns = [hasLastTurn ? quoter.quoteLastTurn(directiveTokens) : [], structuring ?? []].flat()
       return sum(turns.map(turn => leastCost(turn, { ...limits, roomTokens: ROOM_TOKENS, expectedTokens: 0 })))
     }
-  const usable = candidates.map((candidate, model) => ({ ...candidate, model })).slice(loop.model)
-  const steps = usable.map(({ offer, lastTurns, model }, index) => {
+  const usable = candidates.map((candidate, modelIndex) => ({ ...candidate, modelIndex })).slice(loop.modelIndex)
+  const steps = usable.map(({ offer, lastTurns, modelIndex }, index) => {
     const cheaper = usable.slice(index + 1)
     const conditions: Conditions = {
       loop,
@@ -61,29 +80,29 @@ export async function meterStep<Result, Chunk>(
       expectedTokens: cheaper.length > 0 ? loop.longestAnswer : 0,
       ...(lastTurns.length > 0 && { roomTokens: STEP_ROOM_TOKENS, keepBack: keepBack(true) }),
     }
-    return { offer, conditions, model, isLastTurn: false }
+    return { offer, conditions, modelIndex, isLastTurn: false }
   })
   // A whole prompt on a cheaper model is better than a gutted one on a dearer.
   const lastTurns = (usable[0]?.lastTurns ?? []).flatMap((_, form, forms) =>
-    usable.toReversed().map(({ lastTurns, model }) => {
+    usable.toReversed().map(({ lastTurns, modelIndex }) => {
       const roomTokens = form < forms.length - 1 ? ROOM_TOKENS / 2 : 0
       const conditions: Conditions = { loop, roomTokens, keepBack: keepBack(false) }
-      return { offer: lastTurns[form] as () => Offer<Result, Chunk>, conditions, model, isLastTurn: true }
+      return { offer: lastTurns[form] as () => Offer<Result, Chunk>, conditions, modelIndex, isLastTurn: true }
     }),
   )
 
-  const offers = [...steps.filter(({ model }) => model > cutOn), ...lastTurns]
-  // Rather than none at all, an answer that may not be put into shape.
+  const offers = [...steps.filter(({ modelIndex }) => modelIndex > cutOn), ...lastTurns]
+  // As a last resort, the run answers without keeping money for the structuring call.
   const last = lastTurns.at(-1)
-  if (last && following) offers.push({ ...last, conditions: { loop } })
+  if (last && structuring) offers.push({ ...last, conditions: { loop } })
   let { balances } = caller
-  for (const { offer: make, conditions, model, isLastTurn } of offers) {
+  for (const { offer: make, conditions, modelIndex, isLastTurn } of offers) {
     const offer = make()
     const name = `${offer.request.model.provider}/${offer.request.model.id}`
     if (offers.length > 1) balances = await unlessAborted(resolveBudgets(caller.payers, name, balances), caller.signal)
     const onHeld: Conditions['onHeld'] = async claim => {
-      const [balance, isNewModel] = [tightest(claim.balances), model > loop.model]
-      loop.model = Math.max(loop.model, model)
+      const [balance, isNewModel] = [tightest(claim.balances), modelIndex > loop.modelIndex]
+      loop.modelIndex = Math.max(loop.modelIndex, modelIndex)
       for (const reason of [isNewModel && ('fallback' as const), isLastTurn && ('finished' as const)]) {
         if (!reason) continue
         const detail = { ...detailOf(reason, balance), model: claim.model }
@@ -97,7 +116,8 @@ export async function meterStep<Result, Chunk>(
     try {
       const hasAlternative = conditions !== offers.at(-1)?.conditions
       const result = await meter(offer, { ...caller, balances }, { ...conditions, hasAlternative, onHeld })
-      return { result, model, isLastTurn }
+      const hasOtherWay = !isLastTurn && (lastTurns.length > 0 || modelIndex < candidates.length - 1)
+      return { result, modelIndex, isLastTurn, hasOtherWay }
     } catch (error) {
       if (!(error instanceof PassedOver)) throw error
     }

@@ -23,7 +23,7 @@ export interface Chargeable {
   balances: Balance[]
   subjects: string[]
   /** False where a request that could not be checked was let through. */
-  isBound: boolean
+  wasChecked: boolean
 }
 
 export const ledgersOf = ({ payers }: Chargeable): Ledger[] => payers.map(({ policy }) => policy.ledger)
@@ -36,7 +36,7 @@ export async function book(id: string, request: Chargeable, charge: Charge): Pro
   const [fault] = await Promise.all([allOf(ledgersOf(request)).settle(entry, balances), sendAlerts(payers, balances)])
   if (fault && payers[0]) warn(payers[0].policy, messages.bookedLater(fault.message), 'late settlement')
   countSpend(cost, model, basis !== 'exact')
-  if (!request.isBound || cost <= held) return
+  if (!request.wasChecked || cost <= held) return
   countOverrun(model)
   const balance = tightest(balances) ?? balances[0]
   const detail = { ...detailOf('overrun', balance), model, held: toUsd(held), cost: toUsd(cost) }

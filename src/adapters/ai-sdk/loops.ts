@@ -19,7 +19,7 @@ export class Loops {
     // Some providers number their tool calls from zero in every conversation.
     const [loop = new Loop(), ...others] = this.#byToolCall.get(key) ?? []
     this.#byToolCall.set(key, others.length > 0 ? others : undefined)
-    loop.model = Math.max(loop.model, (ids.run !== undefined && this.#modelByRun.get(String(ids.run))) || 0)
+    loop.modelIndex = Math.max(loop.modelIndex, (ids.run !== undefined && this.#modelByRun.get(String(ids.run))) || 0)
     return loop
   }
 
@@ -30,8 +30,8 @@ export class Loops {
     this.#byToolCall.set(key, [...(this.#byToolCall.get(key) ?? []), loop])
   }
 
-  noteModel({ model }: Loop, { run }: Ids): void {
-    if (model > 0 && run !== undefined) this.#modelByRun.set(String(run), model)
+  noteModel({ modelIndex }: Loop, { run }: Ids): void {
+    if (modelIndex > 0 && run !== undefined) this.#modelByRun.set(String(run), modelIndex)
   }
 }
 

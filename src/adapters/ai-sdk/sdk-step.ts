@@ -2,7 +2,7 @@ import { MIN_DEFAULT_CAP } from '../../bounds/admission.ts'
 import type { CostGuardError } from '../../budget/cost-guard-error.ts'
 import { asObject, asObjects, type Json } from '../../budget/json.ts'
 import type { Offer } from '../../guard/meter.ts'
-import { type Candidate, meterStep } from '../../loops/meter-step.ts'
+import { type Candidate, fateOfCut, meterStep } from '../../loops/meter-step.ts'
 import { AnswerParts, concluding, type Ending } from './concluding.ts'
 import { usableFallbacks } from './fallbacks.ts'
 import { directiveTokens, lastTurns, mayLoop } from './last-turn.ts'
@@ -16,7 +16,7 @@ export interface SdkStep extends SdkCall, Omit<Ending, 'conclude'> {
   directive?: string
   /** Whether the answer must parse, though the call does not say so. */
   isStructured?: boolean
-  /** The model that will put the last answer into shape. */
+  /** The model that will make structured output of the last answer. */
   structurer?: SdkCandidate
   /** The answer has these tool calls, so the loop goes on. */
   onToolCalls?(ids: string[]): void
@@ -56,7 +56,7 @@ export async function meterSdkStep(step: SdkStep, cutOn?: number): Promise<Json>
       candidates,
       loop,
       directiveTokens: directiveTokens(directive ?? ''),
-      following: directive && step.structurer ? languageOffer(step.structurer, false).request : undefined,
+      structuring: directive && step.structurer ? languageOffer(step.structurer, false).request : undefined,
       cutOn,
     },
     callerOf(step),
@@ -68,15 +68,14 @@ export async function meterSdkStep(step: SdkStep, cutOn?: number): Promise<Json>
 
   /** Returns the answer that takes the place of a useless answer. Throws the refusal where there can be none. */
   async function conclude(): Promise<Json | undefined> {
-    if (cut || taken.model > 0 || taken.isLastTurn) step.onAltered?.()
+    if (cut || taken.modelIndex > 0 || taken.isLastTurn) step.onAltered?.()
     loop.longestAnswer = Math.max(loop.longestAnswer, answer.tokens)
-    const mustBeWhole = step.isStructured || asObject(options.responseFormat).type === 'json'
-    const isUseless = cut && (mustBeWhole || answer.hasToolCall || !answer.hasText)
-    const hasOtherWay = !taken.isLastTurn && (directive || taken.model < candidates.length - 1)
-    if (isUseless && hasOtherWay) return meterSdkStep(step, taken.model)
-    if (isUseless || answer.toolCallIds.length === 0) loop.end()
+    const isStructured = step.isStructured || asObject(options.responseFormat).type === 'json'
+    const fate = cut ? fateOfCut(taken, answer, isStructured) : 'keep'
+    if (fate === 'retry') return meterSdkStep(step, taken.modelIndex)
+    if (fate === 'refuse' || answer.toolCallIds.length === 0) loop.end()
     else step.onToolCalls?.(answer.toolCallIds)
-    if (cut && isUseless) throw await cut()
+    if (cut && fate === 'refuse') throw await cut()
     return undefined
   }
 
