@@ -65,7 +65,8 @@ export function quoteRequest(request: ModelRequest, size: InputSize, tariff: Tar
     maxOutput: price.isMaxOutputCertain ? maxOutputTokens : undefined,
     contextWindow: traits.outgrowsWindow ? undefined : price.contextWindow,
     largestCap,
-    crowdsWindow: isText && crowds(size.tokens) && crowds(cautiousInput(request).tokens),
+    // The cautious count reads all of the text, and is never under half of the bound.
+    crowdsWindow: isText && crowds(size.tokens) && (crowds(size.tokens / 2) || crowds(cautiousInput(request).tokens)),
     thinkingBudget: request.thinkingBudget ?? 0,
     reasons,
   }

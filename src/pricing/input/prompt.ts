@@ -205,5 +205,5 @@ function isToolResult(block: Json): boolean {
 }
 
 export function textsOf(parts: Part[]): string[] {
-  return parts.flatMap(({ text }) => text ?? [])
+  return parts.map(({ text }) => text).filter(text => text !== undefined)
 }
