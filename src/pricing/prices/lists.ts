@@ -1,4 +1,5 @@
 import type { Provider } from '@pydantic/genai-prices'
+import { recent } from '../../budget/recent.ts'
 import { canonicalProvider, hostOf } from '../../providers/hosts.ts'
 import { bareId, type ModelName, splitModelKey } from '../../providers/model-names.ts'
 import { traitsOf } from '../../providers/traits.ts'
@@ -112,8 +113,13 @@ function changedLike(rates: Rates, from: Rates, to: Rates): Rates {
   )
 }
 
+// Each look-up tries the address of every provider in both lists.
+const providersByAddress = recent<{ id: string | undefined }>(500)
+
 /** The provider that a list knows at this address. */
 export function providerAt(url: URL): string | undefined {
-  const provider = catalogProviderAt(url.href) ?? modelsDevProviderAt(url)
-  return provider && canonicalProvider(provider)
+  const address = url.origin + url.pathname
+  const found = providersByAddress.get(address) ?? { id: catalogProviderAt(address) ?? modelsDevProviderAt(url) }
+  providersByAddress.set(address, found)
+  return found.id && canonicalProvider(found.id)
 }
