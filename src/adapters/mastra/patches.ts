@@ -9,7 +9,7 @@ import { warnOnce } from '../../policy/log.ts'
 import type { Policy } from '../../policy/policy.ts'
 
 // Every method of Mastra's that this package replaces is replaced here, so this is the file to check against a new
-// release of Mastra. docs/code.md says why each is needed, and test/mastra pins what they rely on.
+// release of Mastra. docs/code.md says why they are needed, and test/mastra pins what they rely on.
 
 /** Runs in place of a method. `proceed` calls the original, with `args` as they then are. */
 export type Around<Self, Result = unknown> = (self: Self, args: unknown[], proceed: () => Result) => Result
