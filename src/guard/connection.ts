@@ -100,6 +100,8 @@ export class Connection {
   async #settle(hasResult: boolean): Promise<void> {
     const call = this.#call
     while (call.traffic.inFlight.length > 0) await call.traffic.inFlight[0]?.over
+    // The middleware that sent those may still be running, and its next request would have no hold.
+    if (!hasResult) this.#hangUp()
     clearTimeout(this.#readOnTimer)
     call.setup.signal?.removeEventListener('abort', this.#onAbort)
     this.#checkpoints?.end()

@@ -192,6 +192,25 @@ test("calls whose side calls need each other's holds do not wait each other out"
   expect(await spentBy(guard)).toBe(provider.bill)
 })
 
+test('a middleware that has thrown with a request on the wire can send no further one', async () => {
+  const answer = Promise.withResolvers<void>()
+  const [provider, guard] = [await startProvider({ after: answer.promise }), newGuard(1)]
+  let twice: Promise<unknown>
+  const wrapGenerate = async ({ doGenerate }) => {
+    twice = doGenerate()
+      .then(doGenerate)
+      .catch(() => {})
+    await until(() => provider.inFlight === 1)
+    throw new Error('A check that ran beside it has failed')
+  }
+  const model = guarded(guard, models(provider).openai('gpt-4o'), { wrapGenerate })
+  await expect(generateText({ model, prompt: 'Hello', maxRetries: 0 })).rejects.toThrow('has failed')
+  answer.resolve()
+  await twice
+  expect(provider.calls).toHaveLength(1)
+  await expect.poll(() => spentBy(guard)).toBe(provider.bill)
+})
+
 test('close waits for a call whose hold is being placed', async () => {
   const provider = await startProvider({ delayMs: 30 })
   const ledger = tempLedger()
