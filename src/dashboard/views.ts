@@ -13,8 +13,8 @@ import { extrasOf, type State, stateOf } from '../ledger/queries/state.ts'
 import { budgetsOf, isKnown, type SubjectStatus, standingsOf, toStatuses } from '../ledger/queries/subjects.ts'
 import { entriesHorizon, listScopes, totalsHorizon } from '../ledger/queries/totals.ts'
 import { MAX_REFUSAL_ROWS } from '../ledger/store.ts'
+import { RANGES } from './ranges.ts'
 
-const RANGES = ['24h', '7d', '30d', '90d']
 const MAX_MATCHES = 1000
 /** An answer that took long is reused, so that open pages take a tenth of the ledger's time at most. */
 const REUSE_TIMES = 10
@@ -144,7 +144,7 @@ export class Views {
 
   /** The period of `report --since <range>`. */
   async #periodOf(range: string): Promise<Pick<Spend, 'since' | 'until' | 'isCutShort'>> {
-    checkOption('the period', range, oneOf(...RANGES))
+    checkOption('the period', range, oneOf(...Object.keys(RANGES)))
     const now = await this.#ledger.now()
     const asked = parseMoment(range, { name: 'the period', now, timeZone: this.#timeZone })
     const horizon = await totalsHorizon(this.#ledger)

@@ -1,4 +1,4 @@
-export const RANGES = { '24h': '24 hours', '7d': '7 days', '30d': '30 days', '90d': '90 days' }
+import { RANGES } from '../ranges.ts'
 
 const VIEWS = ['overview', 'subject', 'search', 'ranking', 'budgets', 'refusals'] as const
 

@@ -1,5 +1,6 @@
 import morphdom from 'morphdom'
-import { currentAddress, linkTo, RANGES } from './address.ts'
+import { RANGES } from '../ranges.ts'
+import { currentAddress, linkTo } from './address.ts'
 import { element, find } from './dom.ts'
 import { display, time } from './format.ts'
 import { type Screen, VIEWS } from './views.ts'

@@ -1,6 +1,7 @@
 import type { ReportRow } from '../../ledger/queries/report.ts'
+import { RANGES } from '../ranges.ts'
 import type { Question, Slice, Views } from '../views.ts'
-import { type Address, linkTo, RANGES } from './address.ts'
+import { type Address, linkTo } from './address.ts'
 import { type Child, element, emptyNote, type Received, section } from './dom.ts'
 import { count, display, dollars, time, total, zonedTime } from './format.ts'
 import { budgetList, callList, rankingList, refusalList, shortText, subjectLink } from './lists.ts'
