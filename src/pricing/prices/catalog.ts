@@ -8,7 +8,7 @@ import {
 } from '@pydantic/genai-prices'
 import { type ModelName, stem, undated } from '../../providers/model-names.ts'
 import type { Unit } from '../../providers/units.ts'
-import { isListedPrice, type Listing, type Rate } from './price.ts'
+import { isListedPrice, type Listing, type Rate, type Rates } from './price.ts'
 
 // The first of the two price lists: @pydantic/genai-prices.
 
@@ -36,7 +36,7 @@ const KEYS: [Unit, key: string, per: number][] = [
 
 export interface CatalogListing extends Listing {
   /** The rates of the service tier that was asked for, if the catalog has that. */
-  tierRates?: Listing['rates']
+  tierRates?: Rates
   /** When today's rates began, where the catalog has announced a change. */
   changedAt?: number
 }
@@ -79,8 +79,8 @@ export function inCatalog(
   return undefined
 }
 
-export function ratesOf(prices: ModelPrice): Listing['rates'] {
-  const rates: Listing['rates'] = {}
+export function ratesOf(prices: ModelPrice): Rates {
+  const rates: Rates = {}
   for (const [unit, key, per] of KEYS) {
     const listed = prices[key] ?? 0
     const steps =

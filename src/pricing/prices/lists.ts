@@ -7,7 +7,7 @@ import type { Unit } from '../../providers/units.ts'
 import { type CatalogListing, catalogProviderAt, inCatalog, installedProvider } from './catalog.ts'
 import { RELEASED } from './models-dev.generated.ts'
 import { builtInEntries, inModelsDev, type ModelsDevEntries, modelsDevProviderAt } from './models-dev.ts'
-import { flatRate, type Listing, type Rate, scaled } from './price.ts'
+import { flatRate, type Listing, type Rate, type Rates, scaled } from './price.ts'
 import { dearerOf } from './rates.ts'
 
 /** The copies of the two lists that `updatePrices` has put in a ledger, and when. */
@@ -15,8 +15,6 @@ export interface UpdatedLists {
   catalog?: { at: number; providers: Provider[] }
   modelsDev?: { at: number; providers: Record<string, ModelsDevEntries> }
 }
-
-type Rates = Listing['rates']
 
 const BUILT_IN_AT = Date.parse(RELEASED)
 

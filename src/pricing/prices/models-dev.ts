@@ -3,7 +3,7 @@ import { asCount, asObject, asObjects, type Json } from '../../budget/json.ts'
 import { undated } from '../../providers/model-names.ts'
 import type { Unit } from '../../providers/units.ts'
 import { ADDRESSES, MODELS } from './models-dev.generated.ts'
-import { isListedPrice, type Listing, type Rate } from './price.ts'
+import { isListedPrice, type Listing, type Rate, type Rates } from './price.ts'
 
 // The second of the two price lists: models.dev. Its rates are US dollars per million tokens.
 
@@ -44,7 +44,7 @@ export function listingOf({ cost, limit, reasoning }: Json): Omit<Listing, 'key'
     { above: 0, rates: base },
     ...longer.map(rates => ({ above: asCount(asObject(rates.tier).size) ?? 200_000, rates })),
   ]
-  const rates: Listing['rates'] = {}
+  const rates: Rates = {}
   for (const [unit, key] of KEYS) {
     const rate = steps
       .map(({ above, rates }) => ({

@@ -3,7 +3,7 @@ import { aBoolean, aCount, anAmount, checkOptions, type Rule } from '../../budge
 import { canonicalProvider } from '../../providers/hosts.ts'
 import { type ModelName, splitModelKey, undated } from '../../providers/model-names.ts'
 import type { Unit } from '../../providers/units.ts'
-import { flatRate, type Listing } from './price.ts'
+import { flatRate, type Rates } from './price.ts'
 
 /** Rates are US dollars per million tokens. */
 export interface PriceOverride {
@@ -64,7 +64,7 @@ export function checkOverride(override: PriceOverride, path: string): void {
     )
 }
 
-export function ratesOfOverride(override: PriceOverride): Listing['rates'] {
+export function ratesOfOverride(override: PriceOverride): Rates {
   return Object.fromEntries(
     Object.entries(OVERRIDE_RATES).flatMap(([name, [unit, per]]) => {
       const usd = override[name as keyof typeof OVERRIDE_RATES]

@@ -18,11 +18,13 @@ export interface Step<Amount = Femto> {
 /** The price of one unit, which may rise with the size of the prompt. Its steps are in rising order. */
 export type Rate<Amount = Femto> = [Step<Amount>, ...Step<Amount>[]]
 
+export type Rates = Partial<Record<Unit, Rate<number>>>
+
 /** What one source says of a model. Its rates are US dollars for one unit. */
 export interface Listing {
   /** The model as the ledger names it: `openai/gpt-4o`. */
   key: string
-  rates: Partial<Record<Unit, Rate<number>>>
+  rates: Rates
   contextWindow?: number
   maxOutputTokens?: number
   reasons?: boolean

@@ -1,8 +1,6 @@
 import type { Traits } from '../../providers/families/family.ts'
 import { FEE_UNITS, type FeeUnit, TOKEN_UNITS, type TokenUnit, type Unit } from '../../providers/units.ts'
-import { FEMTO_PER_USD, flatRate, type Listing, mapRate, type Price, type Rate, scaled, stepAt } from './price.ts'
-
-type Rates = Listing['rates']
+import { FEMTO_PER_USD, flatRate, mapRate, type Price, type Rate, type Rates, scaled, stepAt } from './price.ts'
 
 /** Lists round differently, so a smaller difference is none. */
 const ROUNDING = 1.01

@@ -11,7 +11,7 @@ import { TOKEN_UNITS, type TokenUnit } from '../../providers/units.ts'
 import { installedProvider, ratesOf } from './catalog.ts'
 import type { UpdatedLists } from './lists.ts'
 import { builtInEntries, listingOf, type ModelsDevEntries } from './models-dev.ts'
-import type { Listing } from './price.ts'
+import type { Rates } from './price.ts'
 import { LIST_ROW, type StoredPrices } from './stored-prices.ts'
 
 const PUBLIC_LISTS = [REMOTE_DATA_JSON_URL, 'https://models.dev/api.json']
@@ -44,8 +44,6 @@ export interface PriceUpdate {
   /** Entries with no price, or an implausible one, where there was a good one, which stands. And those that are malformed. */
   kept: PriceChange[]
 }
-
-type Rates = Listing['rates']
 
 /** Reads the lists and keeps them in the ledger. If any cannot be read, or is broken, it throws and nothing changes. */
 export async function updatePrices(stored: StoredPrices, options: UpdatePricesOptions): Promise<PriceUpdate> {
