@@ -61,9 +61,10 @@ export class Funds {
   /** Whether the provider's count of the input could get the call in, or spare it much waiting. */
   isWorthCounting(quote: Quote): boolean {
     const { countMaySave = 0n } = quote
+    if (countMaySave <= 0n) return false
     const [wanted, allowed] = [this.admit(quote), this.admit(quote, this.freeEventually)]
     const [free, left = 0n] = [leastOf(this.balances, this.free), leastOf(this.balances, this.freeEventually)]
-    if (countMaySave <= 0n || free === undefined || !wanted.fits || amountToHold(quote, wanted) <= free) return false
+    if (free === undefined || !wanted.fits || amountToHold(quote, wanted) <= free) return false
     if (allowed.fits) return countMaySave * WORTH_COUNTING_ONE_IN >= amountToHold(quote, allowed)
     // A last turn has the same prompt, so a count saves twice.
     return allowed.needed - countMaySave * (this.keepBack > 0n ? 2n : 1n) <= left
