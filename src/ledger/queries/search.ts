@@ -1,4 +1,4 @@
-import { GLOBAL, isLasting } from '../../budget/ids.ts'
+import { namesPayer } from '../../budget/ids.ts'
 import type { Ledger } from '../ledger.ts'
 import { rangeOf } from './sql.ts'
 import { subjectsKnownAs } from './subjects.ts'
@@ -6,7 +6,7 @@ import { listScopes, NEXT_SUBJECTS } from './totals.ts'
 
 /** The subjects that have this name or id, and then those that contain it, in any case. A run is found by its whole id only. */
 export async function searchSubjects(ledger: Ledger, text: string, limit: number): Promise<string[]> {
-  const scopes = (await listScopes(ledger, 'totals')).filter(scope => scope !== GLOBAL)
+  const scopes = (await listScopes(ledger, 'totals')).filter(namesPayer)
   const found = new Set(await subjectsKnownAs(ledger, text))
 
   const addMatches = (rows: { subject: string }[]): void => {
@@ -14,7 +14,7 @@ export async function searchSubjects(ledger: Ledger, text: string, limit: number
       if (found.size < limit && subject.toLowerCase().includes(text.toLowerCase())) found.add(subject)
   }
   addMatches(await ledger.query('SELECT subject FROM cost_guard.refusals UNION SELECT subject FROM cost_guard.credits'))
-  for (const scope of scopes.filter(isLasting)) {
+  for (const scope of scopes) {
     const [first, last] = rangeOf(scope)
     for (let after: string | undefined = first; after !== undefined && found.size < limit; ) {
       const rows: { subject: string }[] = await ledger.query(
