@@ -62,10 +62,12 @@ export async function reserve(
   }
 
   // With `work`, it is known which calls the hold waits for. Without, it may be any call of its run.
-  if (!work) countInRuns(payers, 1)
+  if (!work) {
+    countInRuns(payers, 1)
+    void ended.promise.then(() => countInRuns(payers, -1))
+  }
   const enclosure: Enclosure = { hold, isOpen: true, isReservation: true }
   const expiry = setTimeout(ended.resolve, MAX_HOLD_MS).unref()
-  if (!work) void ended.promise.then(() => countInRuns(payers, -1))
   const { id } = hold
   let ending: Promise<void> | undefined
   /** Whether the hold was charged in full only because its work had returned. */

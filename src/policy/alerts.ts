@@ -28,9 +28,8 @@ async function sendAlertsOf(payers: Payer[], before: Balance): Promise<void> {
   const fixedLimit = typeof budget.maxCost === 'number' ? budget.maxCost : ''
   // A window that rolls on makes room again, and so does a move to a larger plan. Within a period, a grant does not.
   const canComeAgain = spanMs !== undefined || fixedLimit === ''
-  const until =
-    now +
-    (canComeAgain ? Math.min(BELIEVE_FOR_MS, (spanMs ?? Number.POSITIVE_INFINITY) / 10) : Number.POSITIVE_INFINITY)
+  const believeMs = spanMs === undefined ? BELIEVE_FOR_MS : Math.min(BELIEVE_FOR_MS, spanMs / 10)
+  const until = canComeAgain ? now + believeMs : Number.POSITIVE_INFINITY
   const { alerts } = payer.policy.state
 
   for (const percent of budget.alertAtPercent) {
