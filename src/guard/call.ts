@@ -144,12 +144,10 @@ export class Call {
       ...flatQuote(model, worstCase(await this.quoter.quote(precision), outputTokens)),
       fixedBy: 'middleware',
     })
-    const gone = new AbortController()
-    void exchange.over.then(() => gone.abort())
     this.hold.join()
     try {
       await this.dropFinishedClaims()
-      const claim = await this.#claimMoney({ quote, conditions: {}, signal: gone.signal })
+      const claim = await this.#claimMoney({ quote, conditions: {}, signal: exchange.signal })
       exchange.outcome.startedAt = performance.now()
       if (this.isOpen) this.#claims.set(exchange, claim)
       else this.hold.drop(claim)

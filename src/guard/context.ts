@@ -27,6 +27,8 @@ export interface Context {
   readonly payers: Payer[]
   /** What the running code is part of, outermost first. */
   readonly enclosures: Enclosure[]
+  /** The innermost call among them, kept after it has ended: its middleware may still send a request. */
+  readonly lastCall?: Enclosure
   readonly origin?: Origin
 }
 
@@ -58,7 +60,7 @@ export function contextWith(ids: Ids | undefined, policy?: Policy): Context {
   const merged = ids ? mergeIds(outer?.ids, ids) : (outer?.ids ?? {})
   const payers = (outer?.payers ?? []).map(payer => (ids ? { ...payer, ids: mergeIds(payer.ids, ids) } : payer))
   if (policy && !payers.some(payer => payer.policy.state === policy.state)) payers.push({ policy, ids: merged })
-  return { ids: merged, payers, enclosures: openEnclosures(), origin: outer?.origin }
+  return { ids: merged, payers, enclosures: openEnclosures(), lastCall: outer?.lastCall, origin: outer?.origin }
 }
 
 export function withOrigin(context: Context, origin: Origin): Context {

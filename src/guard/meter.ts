@@ -31,7 +31,7 @@ export interface Arriving<Result, Chunk> {
   withStream(stream: ReadableStream<Chunk>): Result
 }
 
-export interface Caller extends Omit<Context, 'enclosures'> {
+export interface Caller extends Omit<Context, 'enclosures' | 'lastCall'> {
   signal?: AbortSignal
   /** Those that the adapter has already resolved for this call. */
   balances?: Balance[]
@@ -61,7 +61,7 @@ export async function meter<Result, Chunk>(
     const call = new Call({ ...setup, outer: outer?.isOpen ? outer : undefined, capCeiling: trials.ceiling })
     const connection = new Connection(call)
     await connection.holdWorstCase()
-    const context = { ids, payers, enclosures: [...enclosures, call], origin: currentContext()?.origin }
+    const context = { ids, payers, enclosures: [...enclosures, call], lastCall: call, origin: currentContext()?.origin }
     const sending = unlessAborted(send(offer, call, connection, context, trials.form), connection.interrupted)
     await sending.catch(() => {})
     if (!trials.shouldRetry(call)) return sending

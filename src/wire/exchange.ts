@@ -37,6 +37,13 @@ export class Exchange {
     return this.#over.promise
   }
 
+  /** Aborts when it is over, and so ends a wait for its money. */
+  get signal(): AbortSignal {
+    const controller = new AbortController()
+    void this.over.then(() => controller.abort())
+    return controller.signal
+  }
+
   respond(status: number, headers: string[]): void {
     this.outcome.respond(status)
     this.#responseHeaders = headers
@@ -80,10 +87,10 @@ export class Exchange {
     return !body || (this.hasPrompt && namesModel(model.id, this.url, readerOf(this.#requestHeaders), body))
   }
 
-  /** Whether the body has the last words that the request's user has said. */
-  quotes({ prompt }: ModelRequest): boolean {
-    const words = JSON.stringify(prompt.lastWords).slice(1, -1)
-    return !this.requestBody || Buffer.concat(this.requestBody).includes(words)
+  /** Whether it is for the request's model, and has the last words that the request's user has said. */
+  repeats(request: ModelRequest): boolean {
+    const words = JSON.stringify(request.prompt.lastWords).slice(1, -1)
+    return this.isFor(request) && (!this.requestBody || Buffer.concat(this.requestBody).includes(words))
   }
 
   get #body(): Json | undefined {

@@ -38,7 +38,7 @@ export class Traffic {
   /** Whether nothing has been seen of the call yet, and this exchange has its model and its prompt. */
   awaits(exchange: Exchange): boolean {
     const isSilent = this.#exchanges.length + this.#inner.length === 0 && !this.returned.isSent
-    return isSilent && exchange.isFor(this.request) && exchange.quotes(this.request)
+    return isSilent && exchange.repeats(this.request)
   }
 
   /** Whether an inner call has this one's model and its user's last words, and so is no side call. */
@@ -57,7 +57,7 @@ export class Traffic {
   isOwn(exchange: Exchange): boolean {
     if (!this.#exchanges.includes(exchange)) return false
     const first = this.#exchanges.find(other => other.isFor(this.request))
-    return exchange === first || (exchange.isFor(this.request) && exchange.quotes(this.request))
+    return exchange === first || exchange.repeats(this.request)
   }
 
   /** The call's exchanges that are still on the wire, but for a stream whose last part the adapter has had. */

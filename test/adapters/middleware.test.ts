@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
 import { once } from 'node:events'
 import { createServer as createHttpServer } from 'node:http'
 import { createServer } from 'node:net'
@@ -11,7 +12,7 @@ import { costGuardFetch } from '../../src/adapters/fetch/index.ts'
 import { newGuard, spentBy, startProvider, times, until } from '../support/fixtures.ts'
 import { guarded } from '../support/guarded-model.ts'
 import { models, newAgent, newProcessor } from '../support/mastra.ts'
-import { around, drained, ERRORS, SIDE_CALLS } from '../support/stacks.ts'
+import { around, drained, ERRORS, replayed, SIDE_CALLS } from '../support/stacks.ts'
 import { chatAnswer, events, hello, post, TRANSPORTS } from '../support/wire.ts'
 
 // Middleware beneath the last guard, which therefore cannot see what it does.
@@ -127,6 +128,65 @@ describe.each(TRANSPORTS)('over %s', (_, transport) => {
     await settled(guard)
     expect(results.map(({ tripwire }) => tripwire?.metadata.reason)).toEqual([undefined, undefined, 'over-budget'])
     expect(await guard.report({ by: 'global' })).toMatchObject([{ cost: provider.bill, calls: 5 }])
+  })
+
+  describe.each(['generate', 'stream'])('a request that a middleware starts after it has answered %s', method => {
+    /** It sends each request once more, when told to, in the context of its call. */
+    function refresher(wrap = send => send()) {
+      const refreshes = []
+      const middleware = around(send => {
+        refreshes.push(AsyncLocalStorage.bind(() => wrap(send).then(drained)))
+        return send()
+      })
+      return { middleware, refreshAll: () => Promise.allSettled(refreshes.map(refresh => refresh())) }
+    }
+
+    test('is held and booked, or never leaves', async () => {
+      const provider = await startProvider()
+      const guard = newGuard(0.055)
+      const { middleware, refreshAll } = refresher()
+      const ask = agentOver(provider, guard, models(provider, transport).openai('gpt-4o'), middleware)
+      await Promise.all(times(3, () => ask(method)))
+      const results = await refreshAll()
+      await settled(guard)
+      expect(results.map(({ status }) => status).sort()).toEqual(['fulfilled', 'fulfilled', 'rejected'])
+      expect(await guard.report({ by: 'global' })).toMatchObject([{ cost: provider.bill, calls: 5 }])
+      expect(await guard.calls({ only: 'estimated' })).toEqual([])
+    })
+
+    test('is paid for by the user of that call, under their limit of the moment', async () => {
+      const provider = await startProvider()
+      const limits = { ann: 1, bob: 1 }
+      const guard = newGuard({ budgets: [{ scope: 'user', maxCost: ({ user }) => limits[user] }] })
+      const { middleware, refreshAll } = refresher(send => guard.run({ job: 'refresh' }, send))
+      const ask = agentOver(provider, guard, models(provider, transport).openai('gpt-4o'), middleware)
+      for (const user of ['ann', 'bob']) await guard.run({ user }, () => ask(method))
+      limits.bob = 0.015
+      await refreshAll()
+      await until(() => guard.policy.state.inFlight.size === 0)
+      expect(await guard.report({ by: 'user' })).toMatchObject([
+        { key: 'ann', calls: 2 },
+        { key: 'bob', calls: 1 },
+      ])
+      expect(await spentBy(guard)).toBe(provider.bill)
+    })
+
+    test('counts once for each guard above it, though only the inner one has ended', async () => {
+      const provider = await startProvider()
+      const [outer, inner] = [newGuard(), newGuard()]
+      const { middleware, refreshAll } = refresher()
+      const waits = around(async send => {
+        const result = await send().then(drained)
+        await refreshAll()
+        return replayed(result)
+      })
+      const model = models(provider, transport).openai('gpt-4o')
+      await agentOver(provider, outer, model, waits, costGuardMiddleware(inner), middleware)(method)
+      for (const guard of [outer, inner]) {
+        await settled(guard)
+        expect(await guard.report({ by: 'global' })).toMatchObject([{ cost: provider.bill, calls: 2 }])
+      }
+    })
   })
 
   test('a request that a time limit leaves running is booked when it ends, and the caller does not wait', async () => {

@@ -39,7 +39,7 @@ export async function drained(result) {
   return result.stream ? { ...result, parts: await Array.fromAsync(result.stream) } : result
 }
 
-const replayed = ({ parts, ...result }) => (parts ? { ...result, stream: ReadableStream.from(parts) } : result)
+export const replayed = ({ parts, ...result }) => (parts ? { ...result, stream: ReadableStream.from(parts) } : result)
 
 const MIDDLEWARE = {
   guard: (_, scene) => costGuardMiddleware(scene.nextGuard()),
@@ -70,6 +70,12 @@ const MIDDLEWARE = {
         replayed(kept.get(method) ?? kept.set(method, await model[method](params).then(drained)).get(method))
     return { wrapGenerate: hook('doGenerate'), wrapStream: hook('doStream') }
   },
+  refreshes: ({ when, ms }) =>
+    around((send, params) => {
+      const options = when === 'unawaited' ? { ...params, abortSignal: undefined } : params
+      const refresh = () => send(options).then(drained)
+      return send().finally(() => void (when === 'beside' ? refresh() : sleep(ms).then(refresh)).catch(() => {}))
+    }),
   throws({ when, error }) {
     let calls = 0
     return around(async send => {
