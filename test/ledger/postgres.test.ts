@@ -53,6 +53,16 @@ describe.skipIf(!POSTGRES_URL)('Postgres', () => {
     await expectOneCeiling(bouncer.url)
   })
 
+  test('works in a database that publishes all its tables, as for change data capture', async () => {
+    const url = await POSTGRES.create()
+    await sql(url, 'CREATE PUBLICATION everything FOR ALL TABLES')
+    await expectOneCeiling(url)
+    // Postgres refuses to change or delete a published row that nothing identifies. `prunes` is only added to.
+    const unidentified = `SELECT relname FROM pg_class WHERE relnamespace = 'cost_guard'::regnamespace AND relkind = 'r'
+      AND relreplident <> 'f' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)`
+    expect(await sql(url, unidentified)).toEqual([{ relname: 'prunes' }])
+  })
+
   test('makes one round trip per operation, and batches those that come together', async () => {
     const proxy = await startFlakyProxy(await POSTGRES.create())
     const guard = newGuard({

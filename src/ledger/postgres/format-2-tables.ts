@@ -18,6 +18,8 @@ CREATE INDEX sizes_by_anchor ON cost_guard.sizes (anchor);
 CREATE TABLE cost_guard.prices (name text COLLATE "C" PRIMARY KEY, at bigint NOT NULL, body text NOT NULL);
 CREATE TABLE cost_guard.clock_steps (latest bigint PRIMARY KEY, noticed_at bigint NOT NULL);
 CREATE TABLE cost_guard.flushes ();
+-- Where a database publishes all its tables, Postgres deletes no row that it cannot identify.
+ALTER TABLE cost_guard.flushes REPLICA IDENTITY FULL;
 
 CREATE INDEX corrections ON cost_guard.entries (corrects) WHERE corrects IS NOT NULL;
 
