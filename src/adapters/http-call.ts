@@ -10,6 +10,7 @@ import type { Outcome } from '../pricing/outcome.ts'
 import type { Reading } from '../wire/body-readers.ts'
 import { countAtProvider } from '../wire/counting.ts'
 import { type DeclaredHosts, modelHostAt } from '../wire/declared-hosts.ts'
+import { describeHttp, isSigned } from '../wire/http-request.ts'
 import { addressIn, apiAt, mayBeBilled, modelIdsOf, namesModel, routeAt } from '../wire/routes.ts'
 import { modelAt, targetOf } from '../wire/targets.ts'
 
@@ -75,11 +76,10 @@ async function offerOf<Result, Chunk>(
   target: Target,
 ): Promise<Offer<Result, Chunk>> {
   const { url, headers, hosts, fetch } = call
-  const request = api.describe((await api.prepare?.(body, target)) ?? body, target)
-  // AWS's signature covers the body.
-  const isSigned = headers.get('authorization')?.startsWith('AWS4-') || url.searchParams.has('X-Amz-Signature')
-  if (isSigned && request.kind === 'text') request.fixedBy ??= 'signature'
-  const usage = !isSigned && api.usageOnRequest?.isNeeded(body, target.model) ? api.usageOnRequest : undefined
+  const header: HeaderReader = name => headers.get(name)
+  const request = await describeHttp(api, body, target, header)
+  const needsUsage = !isSigned(target, header) && api.usageOnRequest?.isNeeded(body, target.model)
+  const usage = needsUsage ? api.usageOnRequest : undefined
   return {
     request,
     beneath: 'transport',

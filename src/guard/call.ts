@@ -1,5 +1,5 @@
 import assert from 'node:assert'
-import { type Precision, Quoter } from '../bounds/quoter.ts'
+import { Quoter } from '../bounds/quoter.ts'
 import type { CostGuardError } from '../budget/cost-guard-error.ts'
 import type { Nano } from '../budget/money.ts'
 import { leastOf, unspent } from '../policy/balance.ts'
@@ -7,7 +7,6 @@ import { reportCut, settleLater } from '../policy/charges.ts'
 import { chargeFor, type Held } from '../pricing/estimate.ts'
 import type { ModelRequest } from '../pricing/model-request.ts'
 import type { Outcome } from '../pricing/outcome.ts'
-import { flatQuote, type Quote, worstCase } from '../pricing/quote.ts'
 import type { Tariff } from '../pricing/tariff.ts'
 import { isSameModel } from '../providers/model-names.ts'
 import type { Exchange } from '../wire/exchange.ts'
@@ -33,10 +32,16 @@ export interface CallSetup extends CallRequest, Omit<Purchase, 'quote' | 'hold'>
   outer: Call | undefined
 }
 
+/** One request, as its quoter has it, and its claim. */
+interface Claimed {
+  quoter: Quoter
+  claim: Claim
+}
+
 /**
  * The books of one call of a model, as one guard sees it. Beneath it may be other guards, and middleware that sends
  * its request as it is, changed, twice or never. Its claim goes to the first request for its model that appears,
- * whether an inner guard announces that or the witness sees it leave. Any further one must get a claim before it may go.
+ * whether an inner guard announces that or the witness sees it leave. Each must have a claim that covers it before it may go.
  */
 export class Call {
   readonly setup: CallSetup
@@ -45,7 +50,9 @@ export class Call {
   isOpen = true
   readonly #lender: Call | undefined
   readonly quoter: Quoter
-  #firstClaim: Claim | undefined
+  #offeredClaim: Claim | undefined
+  /** The requests that the witness has kept back and let go, by their outcomes. */
+  readonly #written = new Map<Outcome, Claimed>()
   /** Its claims on the hold, each with the request that has used it. Only the first can be unused. */
   readonly #claims = new Map<Exchange | 'unused', Claim>()
 
@@ -59,21 +66,22 @@ export class Call {
     this.hold = (this.#lender?.hold ?? new Hold()).join()
   }
 
+  /** That of its first request. */
   get claim(): Claim {
-    assert(this.#firstClaim, 'no request goes out without a hold')
-    return this.#firstClaim
+    return this.#first.claim
   }
 
   get held(): Held {
-    const { request, tariff } = this.setup
-    return {
-      request,
-      tariff,
-      input: this.quoter.size,
-      amount: this.claim.amount,
-      outputTokens: this.claim.outputTokens,
-      stopsWhenCut: this.traffic.stopsWhenCut,
-    }
+    return this.#heldFor(this.#first)
+  }
+
+  get #first(): Claimed {
+    return this.#written.values().next().value ?? this.#offered
+  }
+
+  get #offered(): Claimed {
+    assert(this.#offeredClaim, 'no request goes out without a hold')
+    return { quoter: this.quoter, claim: this.#offeredClaim }
   }
 
   /** That of the outermost call for this request that has one. */
@@ -81,18 +89,16 @@ export class Call {
     return (this.#lender?.traffic.isLike(this.setup.request) && this.#lender.onCut) || this.setup.onCut
   }
 
-  /** A cap that is the guards' doing. An outer guard's looks to an inner one like the caller's own. */
-  get imposedCap(): number | undefined {
-    if (this.claim.capped) return this.claim.outputTokens
-    const outerCap = this.#lender?.imposedCap
-    return outerCap === this.setup.request.outputCap ? outerCap : undefined
+  /** The cap that the guards have put on the request that this call was offered, if any. */
+  get offeredCap(): number | undefined {
+    return this.#imposedCap(this.#offered.claim)
   }
 
   /** Holds the request's worst case, or borrows it from the outer call. Throws its refusal. */
   async open(): Promise<void> {
     await this.#lender?.dropFinishedClaims()
-    this.#firstClaim = await this.#claimMoney({ quote: precision => this.quoter.quote(precision) })
-    this.#claims.set('unused', this.#firstClaim)
+    this.#offeredClaim = await this.#claimMoney(this.quoter, { mayGrow: this.setup.beneath === 'middleware' })
+    this.#claims.set('unused', this.#offeredClaim)
     this.traffic.returned.startedAt = performance.now()
   }
 
@@ -106,7 +112,7 @@ export class Call {
   takeFirst(exchange: Exchange): boolean {
     this.traffic.addExchange(exchange)
     if (!this.#claims.delete('unused')) return false
-    this.#claims.set(exchange, this.claim)
+    this.#claims.set(exchange, this.#offered.claim)
     return true
   }
 
@@ -128,7 +134,7 @@ export class Call {
     this.isOpen = false
     const claims = [...this.#claims.values()]
     this.#claims.clear()
-    for (const outcome of this.#firstClaim ? this.traffic.takeRest(hasResult) : []) await this.#charge(outcome)
+    for (const outcome of this.#offeredClaim ? this.traffic.takeRest(hasResult) : []) await this.#charge(outcome)
     for (const claim of claims) this.hold.drop(claim)
     const unheld = (): Nano | undefined => leastOf(this.claim.balances, balance => unspent(balance) - balance.held)
     await Promise.all([this.hold.leave(), hasResult && this.quoter.learn(this.traffic, unheld())])
@@ -136,40 +142,62 @@ export class Call {
     if (!this.#lender) await this.hold.bookFinished()
   }
 
-  /** Gets a claim for a request that the witness is keeping back. It is written already, so its cap cannot be lowered. */
-  async claimForAnother(exchange: Exchange): Promise<void> {
-    if (exchange.isOver) return
-    const { model, outputTokens } = this.claim
-    const quote = async (precision: Precision): Promise<Quote> => ({
-      ...flatQuote(model, worstCase(await this.quoter.quote(precision), outputTokens)),
-      fixedBy: 'middleware',
-    })
+  /** The request as a middleware has written it or, where that cannot be read, as it was given to the middleware. */
+  async asWritten(exchange: Exchange): Promise<ModelRequest> {
+    const [{ request }, { capped, outputTokens }] = [this.setup, this.#offered.claim]
+    const outputCap = capped ? outputTokens : request.outputCap
+    return (await exchange.describe(request.model)) ?? { ...request, outputCap, fixedBy: 'middleware' }
+  }
+
+  /** Claims the worst case of a request that the witness is keeping back, which a middleware may have made dearer. */
+  async claimAsWritten(exchange: Exchange): Promise<void> {
+    const [{ payers }, offered, taken] = [this.setup, this.#offered.claim, this.#claims.get(exchange)]
+    if (exchange.isOver || taken?.wasChecked === false) return
     this.hold.join()
     try {
+      const request = await this.asWritten(exchange)
+      const quoter = this.quoter.forWritten(request, payers)
+      if (taken && this.#claims.delete(exchange)) this.hold.drop(taken)
       await this.dropFinishedClaims()
-      const claim = await this.#claimMoney({ quote, conditions: {}, signal: exchange.signal })
-      exchange.outcome.startedAt = performance.now()
+      const claim = await this.#claimMoney(quoter, { conditions: {}, signal: exchange.signal })
       if (this.isOpen) this.#claims.set(exchange, claim)
       else this.hold.drop(claim)
+      this.#written.set(exchange.outcome, { quoter, claim })
+      exchange.clear(request, claim)
+      claim.capped ||= offered.capped && claim.outputTokens === offered.outputTokens
     } finally {
       await this.hold.leave()
     }
   }
 
-  #claimMoney(own: Partial<Purchase> & Pick<Purchase, 'quote'>): Promise<Claim> {
+  #claimMoney(quoter: Quoter, own: Partial<Purchase>): Promise<Claim> {
     const enclosing = [...new Set(this.setup.enclosing)].filter(hold => hold !== this.hold)
-    return claimMoney({ ...this.setup, quoter: this.quoter, hold: this.hold, enclosing, ...own })
+    const quote: Purchase['quote'] = precision => quoter.quote(precision)
+    return claimMoney({ ...this.setup, quoter, quote, hold: this.hold, enclosing, ...own })
+  }
+
+  #heldFor({ quoter: { request, tariff, size }, claim: { amount, outputTokens } }: Claimed): Held {
+    return { request, tariff, input: size, amount, outputTokens, stopsWhenCut: this.traffic.stopsWhenCut }
+  }
+
+  /** A cap that is the guards' doing. An outer guard's looks to an inner one like the caller's own. */
+  #imposedCap(claim: Claim): number | undefined {
+    if (claim.capped) return claim.outputTokens
+    const outerCap = this.#lender?.offeredCap
+    return outerCap === this.setup.request.outputCap ? outerCap : undefined
   }
 
   async #charge(outcome: Outcome): Promise<void> {
-    const { request, tariff, payers } = this.setup
-    const { claim, imposedCap } = this
-    const charge = await chargeFor(outcome, this.held)
+    // What was returned to the adapter stands for the latest request.
+    const claimed = this.#written.get(outcome) ?? [...this.#written.values()].at(-1) ?? this.#offered
+    const [{ claim }, held] = [claimed, this.#heldFor(claimed)]
+    const [{ request, tariff }, imposedCap] = [held, this.#imposedCap(claim)]
+    const charge = await chargeFor(outcome, held)
     if (!charge) return
     const id = this.hold.charge(claim, charge)
     const { queued, hitCap, id: answerId } = outcome.answer
     if (queued && answerId)
-      for (const { policy } of payers)
+      for (const { policy } of this.setup.payers)
         policy.state.queued.set(answerId, settleLater(id, claim, request.allowances, tariff))
     if (!hitCap || imposedCap === undefined) return
     const refusal = await reportCut(claim, imposedCap, charge.cost)

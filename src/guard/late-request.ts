@@ -1,5 +1,5 @@
+import { tariffFor } from '../policy/policy.ts'
 import { resolveBudgets } from '../policy/resolve-budgets.ts'
-import type { ModelRequest } from '../pricing/model-request.ts'
 import type { Exchange } from '../wire/exchange.ts'
 import { Call } from './call.ts'
 import { Connection } from './connection.ts'
@@ -9,20 +9,19 @@ import { Connection } from './connection.ts'
  * once the request is held and may leave, and books it when it is over. Throws its refusal.
  */
 export async function holdLateRequest(ended: Call, exchange: Exchange): Promise<void> {
-  const { setup, claim } = ended
-  const request: ModelRequest = {
-    ...setup.request,
-    outputCap: claim.capped ? claim.outputTokens : setup.request.outputCap,
-    fixedBy: 'middleware',
-    // The guard can neither follow this answer as it arrives nor hang up on it.
-    streamed: false,
-  }
+  const { setup } = ended
+  // The guard can neither follow this answer as it arrives nor hang up on it.
+  const request = { ...(await ended.asWritten(exchange)), streamed: false }
   const balances = await resolveBudgets(setup.payers, setup.name)
   const outer = setup.outer?.isOpen ? setup.outer : undefined
-  const call = new Call({ ...setup, request, balances, outer, signal: exchange.signal, conditions: {} })
+  const tariff = tariffFor(request, setup.payers)
+  const call = new Call({ ...setup, request, tariff, balances, outer, signal: exchange.signal, conditions: {} })
   const connection = new Connection(call)
   await connection.holdWorstCase()
-  exchange.outcome.startedAt = performance.now()
-  call.takeFirst(exchange)
-  await connection.end(false)
+  try {
+    exchange.clear(request, call.claim)
+    call.takeFirst(exchange)
+  } finally {
+    await connection.end(false)
+  }
 }

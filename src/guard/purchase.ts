@@ -17,6 +17,8 @@ export interface Purchase {
   quote(precision: Precision): Quote | Promise<Quote>
   /** Only a model's request has one. */
   quoter?: Quoter
+  /** Whether a middleware may still make it dearer. */
+  mayGrow?: boolean
   hold: Hold
   /** Other holds that cannot end before this purchase does. They count as spent. */
   enclosing: Hold[]

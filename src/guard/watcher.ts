@@ -36,12 +36,13 @@ const WATCHER: Watcher = {
   witness(exchange: Exchange): Clearance | undefined {
     const [call, ended] = [enclosingCall(), endedCall()]
     // Only its body, which comes later, can tell an ended call's request from that of an open one around it.
-    if (!ended && call?.takeFirst(exchange)) return undefined
+    if (!ended && call?.takeFirst(exchange) && call.setup.beneath === 'transport') return undefined
     return async () => {
       const isLate = ended && exchange.repeats(ended.setup.request)
-      if (ended && !isLate && call?.isOpen && call.takeFirst(exchange)) return
-      if (call?.isOpen && call.traffic.isOwn(exchange)) return call.claimForAnother(exchange)
-      for (const other of watched) if (other.traffic.awaits(exchange) && other.takeFirst(exchange)) return
+      if (ended && !isLate && call?.isOpen) call.takeFirst(exchange)
+      if (call?.isOpen && call.traffic.isOwn(exchange)) return call.claimAsWritten(exchange)
+      for (const other of watched)
+        if (other.traffic.awaits(exchange) && other.takeFirst(exchange)) return other.claimAsWritten(exchange)
       if (isLate) return holdLateRequest(ended, exchange)
       if (!call) exchange.forgetResponse()
     }

@@ -44,7 +44,7 @@ const FIXED_CAP_ADVICE = {
     'Its body is signed, so the guard cannot lower its output cap: give it one, or guard the call before it is signed.',
   api: 'The guard cannot set an output cap on such a request.',
   middleware:
-    'A middleware beneath the guard sent it, so its cap could not be lowered: list costGuardMiddleware last, or give the call an output cap.',
+    'A middleware beneath the guard sent it with no cap that could be lowered: list costGuardMiddleware last, or give the call an output cap.',
 }
 
 /** The refusal of a call that needs more than its balance has left. */

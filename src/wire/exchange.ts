@@ -1,11 +1,15 @@
+import assert from 'node:assert'
 import { brotliDecompressSync, unzipSync } from 'node:zlib'
 import type { HeaderReader } from '../apis/api.ts'
-import { asObject, type Json, parseJson } from '../budget/json.ts'
+import { asObject, editJson, type Json, parseJson } from '../budget/json.ts'
 import { Answer } from '../pricing/answer.ts'
 import type { ModelRequest } from '../pricing/model-request.ts'
 import { Outcome } from '../pricing/outcome.ts'
+import type { ModelName } from '../providers/model-names.ts'
 import { bodyReader } from './body-readers.ts'
-import { apiAt, namesModel, routeAt } from './routes.ts'
+import { describeHttp } from './http-request.ts'
+import { addressIn, apiAt, namesModel, routeAt } from './routes.ts'
+import { targetOf } from './targets.ts'
 
 const DECOMPRESS: Record<string, (body: Buffer) => Buffer> = {
   gzip: unzipSync,
@@ -91,6 +95,36 @@ export class Exchange {
   repeats(request: ModelRequest): boolean {
     const words = JSON.stringify(request.prompt.lastWords).slice(1, -1)
     return this.isFor(request) && (!this.requestBody || Buffer.concat(this.requestBody).includes(words))
+  }
+
+  /** The request as it has been written for this model, if the guard knows its API. */
+  async describe(model: ModelName): Promise<ModelRequest | undefined> {
+    const [api, body, header] = [apiAt(this.url), this.#body, readerOf(this.#requestHeaders)]
+    if (!api || !body) return undefined
+    const request = await describeHttp(api, body, targetOf(model, this.url, addressIn(this.url, header)), header)
+    if (request.kind === 'text' && request.outputCap === undefined) request.fixedBy ??= 'middleware'
+    return request
+  }
+
+  /** For a request that the witness has been keeping back, and that is now held with this much output. */
+  clear(request: ModelRequest, output: { capped: boolean; outputTokens: number }): void {
+    if (output.capped) this.#lowerCap(request, output.outputTokens)
+    this.outcome.startedAt = performance.now()
+  }
+
+  /**
+   * The body's length has been announced, so a cap can be lowered but not added,
+   * and spaces, which JSON allows after its end, make up for the digits that it loses.
+   */
+  #lowerCap(request: ModelRequest, cap: number): void {
+    const old = Buffer.concat(this.requestBody ?? [])
+    const withCap = (body: Json): Json =>
+      apiAt(this.url)?.withCap?.(body, cap, request, 0) ?? assert.fail('it has a cap')
+    const [text, start] = [editJson(old.toString(), withCap, this.#body), old.indexOf('{')]
+    assert(start + Buffer.byteLength(text) <= old.length, 'a lower cap makes no body longer')
+    const lowered = Buffer.from(old).fill(' ', start)
+    lowered.write(text, start)
+    this.requestBody = [lowered]
   }
 
   get #body(): Json | undefined {

@@ -94,14 +94,14 @@ async function* whenCleared(
   exchange: Exchange,
   clearance: Clearance | undefined,
 ): AsyncGenerator<Uint8Array> {
-  const chunks = await Array.fromAsync(body)
-  exchange.requestBody = chunks
+  exchange.requestBody = await Array.fromAsync(body)
   // A server closes a connection that stays idle, but waits for the rest of a request that has begun.
-  const [first = new Uint8Array(), ...rest] = chunks
-  if (clearance) yield first.subarray(0, 1)
+  const early = clearance ? exchange.requestBody[0]?.subarray(0, 1) : undefined
+  if (early) yield early
   await clearance?.()
   exchange.outcome.isSent = !exchange.isOver
-  yield* [first.subarray(clearance ? 1 : 0), ...rest]
+  const [first = new Uint8Array(), ...rest] = exchange.requestBody
+  yield* [first.subarray(early?.length), ...rest]
 }
 
 function watchHttp(begin: Begin): void {
@@ -114,23 +114,7 @@ function watchHttp(begin: Begin): void {
       headers,
     )
     if (!exchange) return
-    const chunks: Uint8Array[] = []
-    const kept: (() => unknown)[] = []
-    for (const name of ['write', 'end'] as const) {
-      const original = request[name].bind(request) as (...args: unknown[]) => unknown
-      const replacement = (...args: unknown[]): unknown => {
-        if (typeof args[0] === 'string' || args[0] instanceof Uint8Array) chunks.push(Buffer.from(args[0]))
-        if (name === 'end') exchange.requestBody = chunks
-        if (!clearance) return original(...args)
-        kept.push(() => original(...args))
-        if (name === 'end')
-          clearance()
-            .then(() => kept.splice(0).map(step => step()))
-            .catch(error => request.destroy(error))
-        return request
-      }
-      Reflect.set(request, name, replacement)
-    }
+    interceptBody(request, exchange, clearance)
     request
       .once('finish', () => (exchange.outcome.isSent ||= !request.socket?.destroyed))
       .prependOnceListener('response', response => {
@@ -139,6 +123,32 @@ function watchHttp(begin: Begin): void {
       })
       .once('close', () => exchange.end())
   })
+}
+
+/** Shows the exchange what is written. A body that needs clearance is gathered, and sent whole once it has that. */
+function interceptBody(request: ClientRequest, exchange: Exchange, clearance: Clearance | undefined): void {
+  const chunks: Uint8Array[] = []
+  for (const name of ['write', 'end'] as const) {
+    const original = request[name].bind(request) as (...args: unknown[]) => unknown
+    Reflect.set(request, name, (...args: unknown[]): unknown => {
+      const [chunk, encoding] = args
+      if (typeof chunk === 'string')
+        chunks.push(Buffer.from(chunk, typeof encoding === 'string' ? (encoding as BufferEncoding) : undefined))
+      else if (chunk instanceof Uint8Array) chunks.push(Buffer.from(chunk))
+      if (name === 'end') exchange.requestBody = chunks
+      if (!clearance) return original(...args)
+      const callback = args.find(arg => typeof arg === 'function')
+      if (name === 'end')
+        clearance()
+          .then(() => original(Buffer.concat(exchange.requestBody ?? []), callback))
+          .catch(error => {
+            exchange.end('caller')
+            request.destroy(error)
+          })
+      else if (callback) process.nextTick(callback)
+      return request
+    })
+  }
 }
 
 /** Shows the exchange each chunk that is handed to this method, and asks for more even if nobody else reads them. */

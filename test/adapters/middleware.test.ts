@@ -122,7 +122,7 @@ describe.each(TRANSPORTS)('over %s', (_, transport) => {
     ['at once', async send => (await Promise.all([send(), send()]))[0]],
   ])('a request that is sent twice, %s, is held and booked twice', async (_, twice) => {
     const provider = await startProvider()
-    const guard = newGuard(0.055)
+    const guard = newGuard(0.052)
     const ask = agentOver(provider, guard, models(provider, transport).openai('gpt-4o'), around(twice))
     const results = [await ask(), await ask(), await ask()]
     await settled(guard)
@@ -143,7 +143,7 @@ describe.each(TRANSPORTS)('over %s', (_, transport) => {
 
     test('is held and booked, or never leaves', async () => {
       const provider = await startProvider()
-      const guard = newGuard(0.055)
+      const guard = newGuard(0.052)
       const { middleware, refreshAll } = refresher()
       const ask = agentOver(provider, guard, models(provider, transport).openai('gpt-4o'), middleware)
       await Promise.all(times(3, () => ask(method)))
@@ -161,7 +161,7 @@ describe.each(TRANSPORTS)('over %s', (_, transport) => {
       const { middleware, refreshAll } = refresher(send => guard.run({ job: 'refresh' }, send))
       const ask = agentOver(provider, guard, models(provider, transport).openai('gpt-4o'), middleware)
       for (const user of ['ann', 'bob']) await guard.run({ user }, () => ask(method))
-      limits.bob = 0.015
+      limits.bob = 0.012
       await refreshAll()
       await until(() => guard.policy.state.inFlight.size === 0)
       expect(await guard.report({ by: 'user' })).toMatchObject([

@@ -90,6 +90,12 @@ const MIDDLEWARE = {
         ? Promise.race([send(), sleep(ms).then(() => Promise.reject(new Error('Too slow')))])
         : send({ ...params, abortSignal: AbortSignal.any([params.abortSignal ?? [], AbortSignal.timeout(ms)].flat()) }),
     ),
+  enlarges: ({ when }) => ({
+    transformParams: ({ params }) =>
+      when === 'before'
+        ? { ...params, prompt: params.prompt.toSpliced(-1, 0, ...said('Refunds take ten days. '.repeat(60))) }
+        : { ...params, maxOutputTokens: 2 * CAP },
+  }),
   lowersCap: () => ({ transformParams: ({ params }) => ({ ...params, maxOutputTokens: 50 }) }),
 }
 

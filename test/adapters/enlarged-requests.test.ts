@@ -1,0 +1,135 @@
+import { request } from 'node:http'
+import { Readable } from 'node:stream'
+import { defaultSettingsMiddleware, generateText, streamText, wrapLanguageModel } from 'ai'
+import { describe, expect, test } from 'vitest'
+import { billOf } from '../../simulator/billing.ts'
+import { newGuard, spentBy, startProvider, times } from '../support/fixtures.ts'
+import { guarded } from '../support/guarded-model.ts'
+import { models, newAgent, newProcessor } from '../support/mastra.ts'
+import { said } from '../support/stacks.ts'
+import { TRANSPORTS } from '../support/wire.ts'
+
+// Middleware beneath the last guard that makes a request dearer than the one which that guard has held.
+
+const MODELS = {
+  Responses: ({ openai }) => openai('gpt-4o'),
+  Chat: ({ openai }) => openai.chat('gpt-4o'),
+  Anthropic: ({ anthropic }) => anthropic('claude-sonnet-4-5'),
+  Gemini: ({ google }) => google('gemini-2.5-flash'),
+}
+
+const DOCUMENTS = 'Refunds are paid within ten days, in cash or in € vouchers. '.repeat(300)
+const changing = change => ({ transformParams: ({ params }) => ({ ...params, ...change(params) }) })
+const retrieves = changing(({ prompt }) => ({ prompt: prompt.toSpliced(-1, 0, ...said(DOCUMENTS)) }))
+
+const ENLARGEMENTS = {
+  'adds documents': retrieves,
+  'adds a tool': changing(() => ({
+    tools: [{ type: 'function', name: 'search', description: DOCUMENTS, inputSchema: { type: 'object' } }],
+  })),
+  'raises the cap': changing(() => ({ maxOutputTokens: 2000 })),
+}
+
+const agentOver = (provider, guard, model, middleware) =>
+  newAgent(provider, [newProcessor({ guard })], { model: wrapLanguageModel({ model, middleware }) })
+
+describe.each(TRANSPORTS)('over %s', (_, transport) => {
+  describe.each(Object.entries(MODELS))('to %s', (api, modelOf) => {
+    const scale = api === 'Gemini' ? 0.2 : 1
+
+    test.each(Object.entries(ENLARGEMENTS))(
+      '50 calls at once keep the limit under one that %s',
+      async (_, enlarges) => {
+        const provider = await startProvider({ tokens: 2000, delayMs: 5 })
+        const guard = newGuard(0.2 * scale)
+        const model = guarded(guard, modelOf(models(provider, transport)), enlarges)
+        const call = { model, prompt: 'Hello', maxOutputTokens: 300, maxRetries: 0, onError: () => {} }
+        await Promise.allSettled(
+          times(50, index => (index % 2 ? generateText(call) : streamText(call).consumeStream())),
+        )
+        expect(provider.bill).toBeLessThanOrEqual(0.2 * scale)
+        expect(provider.bill).toBeGreaterThan(0.13 * scale)
+        expect(await guard.status()).toMatchObject([{ spent: provider.bill, held: 0 }])
+        expect(guard.reasons().filter(reason => !['over-budget', 'truncated'].includes(reason))).toEqual([])
+      },
+    )
+
+    test('a call whose cap had taken all the money is sent whole, with a lower cap', async () => {
+      const provider = await startProvider({ tokens: 20_000 })
+      const guard = newGuard(0.1 * scale)
+      const agent = agentOver(provider, guard, modelOf(models(provider, transport)), retrieves)
+      expect((await agent.generate('Hello')).finishReason).toBe('length')
+      expect(provider.calls).toHaveLength(1)
+      expect(JSON.stringify(provider.calls[0].body)).toContain(DOCUMENTS)
+      expect(provider.bill).toBeLessThanOrEqual(0.1 * scale)
+      expect([await spentBy(guard), guard.reasons()]).toEqual([provider.bill, ['truncated']])
+    })
+
+    test('calls with no cap go on until what is left cannot pay for the documents', async () => {
+      const provider = await startProvider({ tokens: 300 })
+      const guard = newGuard(0.25)
+      const model = guarded(guard, modelOf(models(provider, transport)), retrieves)
+      while (await generateText({ model, prompt: 'Hello', maxRetries: 0 }).catch(() => false));
+      // Claude's and Gemini's documents are held by their bytes, which is four times their cost.
+      const mostLeft = billOf(provider.calls.slice(0, 1)) * (['Responses', 'Chat'].includes(api) ? 1.25 : 5)
+      expect(0.25 - provider.bill).toBeGreaterThanOrEqual(0)
+      expect(0.25 - provider.bill).toBeLessThan(mostLeft)
+    })
+
+    test('one that changes nothing costs a small budget no call', async () => {
+      const served = async (...middleware) => {
+        const provider = await startProvider({ tokens: 300 })
+        const model = guarded(newGuard(0.05 * scale), modelOf(models(provider, transport)), ...middleware)
+        const messages = times(21, turn => ({ role: turn % 2 ? 'assistant' : 'user', content: `Turn ${turn}` }))
+        for (let count = 0; count < 20; count++) await generateText({ model, messages, maxRetries: 0 }).catch(() => {})
+        return provider.calls.length
+      }
+      const bare = await served()
+      expect(bare).toBeGreaterThan(5)
+      expect(await served({})).toBe(bare)
+    })
+  })
+
+  test('thinking that a middleware turns on is held', async () => {
+    const provider = await startProvider({ tokens: 5000, delayMs: 5 })
+    const guard = newGuard(0.2)
+    const thinks = changing(() => ({
+      providerOptions: { anthropic: { thinking: { type: 'enabled', budgetTokens: 2000 } } },
+    }))
+    const model = guarded(guard, MODELS.Anthropic(models(provider, transport)), thinks)
+    await Promise.allSettled(times(50, () => generateText({ model, prompt: 'Hello', maxOutputTokens: 300 })))
+    expect(provider.bill).toBeLessThanOrEqual(0.2)
+    expect(provider.bill).toBeGreaterThan(0.15)
+  })
+
+  test.each([
+    ['has grown past the budget', retrieves, /needs room for/],
+    ['has lost its cap', changing(() => ({ maxOutputTokens: undefined })), /list costGuardMiddleware last/],
+  ])('a request that %s is a tripwire, and costs nothing', async (_, middleware, message) => {
+    const provider = await startProvider()
+    const guard = newGuard(0.01)
+    const agent = agentOver(provider, guard, MODELS.Responses(models(provider, transport)), middleware)
+    const { tripwire } = await agent.generate('Hello')
+    expect(tripwire).toMatchObject({ reason: expect.stringMatching(message), metadata: { reason: 'over-budget' } })
+    expect([provider.calls, await guard.status()]).toMatchObject([[], [{ spent: 0, held: 0 }]])
+  })
+})
+
+test('a client that waits for each part of its body to be written is not kept waiting for good', async () => {
+  const inParts = (url, { method, headers, body }) =>
+    new Promise(resolve => {
+      const sent = request(url, { method, headers }, answer => resolve(new Response(Readable.toWeb(answer))))
+      sent.write(body.slice(0, 10), () => sent.write(body.slice(10), 'utf8', () => sent.end()))
+    })
+  const provider = await startProvider()
+  const guard = newGuard(0.05)
+  await generateText({ model: guarded(guard, MODELS.Chat(models(provider, inParts)), retrieves), prompt: 'Hello' })
+  expect(await guard.calls()).toMatchObject([{ cost: provider.bill, estimated: false }])
+})
+
+test("a middleware's own default cap stands on a roomy budget", async () => {
+  const provider = await startProvider()
+  const defaults = defaultSettingsMiddleware({ settings: { maxOutputTokens: 50 } })
+  await generateText({ model: guarded(newGuard(10), MODELS.Chat(models(provider)), defaults), prompt: 'Hello' })
+  expect(provider.calls).toMatchObject([{ cap: 50 }])
+})
