@@ -85,7 +85,10 @@ export class Ledger {
       return reply
     } catch (fault) {
       // Only the reply may have been lost, and a hold left to expire would be charged.
-      if (!old && (fault as LedgerFault).kind === 'passing') void this.#retry(hold.id, { kind: 'release', id: hold.id })
+      const release: Operation = { kind: 'release', id: hold.id }
+      if (!old && (fault as LedgerFault).kind === 'passing') void this.#retry(hold.id, release)
+      // Postgres can fail after its commit. One try is as good as many, since a release then commits in the same way.
+      else if (!old) this.#sendUnawaited(release)
       throw fault
     }
   }
@@ -127,15 +130,17 @@ export class Ledger {
 
   /** A record for operators, which no caller should wait or fail for. @internal */
   noteRefusal(refusal: RefusalRecord): void {
-    void this.#track(this.#batcher.submit({ kind: 'refuse', refusal }).catch(() => {}))
+    this.#sendUnawaited({ kind: 'refuse', refusal })
   }
 
   /** Keeps a call's turn among other processes, or with no check gives it up. It only makes for fairness, and may fail. */
   #noteWait(turn: Turn, amount: Nano, check?: Check): void {
     const [probe] = toProbes(check ? [check] : [], Date.now()).probes
-    void this.#track(
-      this.#batcher.submit({ kind: 'wait', turn: this.#byStoreClock(turn), probe, amount }).catch(() => {}),
-    )
+    this.#sendUnawaited({ kind: 'wait', turn: this.#byStoreClock(turn), probe, amount })
+  }
+
+  #sendUnawaited(operation: Operation): void {
+    void this.#track(this.#batcher.submit(operation).catch(() => {}))
   }
 
   /** For operators' questions, in the SQL that both stores share. @internal */

@@ -110,6 +110,17 @@ describe.skipIf(!POSTGRES_URL)('Postgres', () => {
     expect(await spentBy(guard)).toBe(0.1)
   })
 
+  test('a call that is refused after its hold was committed, for a fault that lasts, is not left to be charged', async () => {
+    const url = await POSTGRES.create()
+    const role = `half_${new URL(url).pathname.slice(6)}`
+    await sql(url, `${migrationSql()} CREATE ROLE ${role} LOGIN; ${rightsOf(role)}`)
+    await sql(url, `REVOKE INSERT ON cost_guard.flushes FROM ${role}`)
+    const guard = newGuard(1, { ledger: url.replace('postgres@', `${role}@`) })
+    expect((await refusalOf(spend(guard, {}, 0.1))).message).toMatch(/permission denied/)
+    await guard.close()
+    expect(await newGuard(1, { ledger: url }).status()).toMatchObject([{ spent: 0, held: 0 }])
+  })
+
   test('a role that could use format 1 can use format 2, once that has been migrated by hand', async () => {
     const url = await POSTGRES.create()
     const role = `old_${new URL(url).pathname.slice(6)}`
