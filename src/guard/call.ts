@@ -159,7 +159,9 @@ export class Call {
       const quoter = this.quoter.forWritten(request, payers)
       if (taken && this.#claims.delete(exchange)) this.hold.drop(taken)
       await this.dropFinishedClaims()
-      const claim = await this.#claimMoney(quoter, { conditions: {}, signal: exchange.signal })
+      // Until its first request has gone, the offer can still give way to another.
+      const conditions = taken ? { ...this.setup.conditions, belowPercent: undefined, onHeld: undefined } : {}
+      const claim = await this.#claimMoney(quoter, { conditions, signal: exchange.signal })
       if (this.isOpen) this.#claims.set(exchange, claim)
       else this.hold.drop(claim)
       this.#written.set(exchange.outcome, { quoter, claim })

@@ -1,5 +1,6 @@
 import { CapTrials } from '../bounds/cap-trials.ts'
 import { CostGuardError } from '../budget/cost-guard-error.ts'
+import { errorChain } from '../budget/error-chain.ts'
 import { unlessAborted } from '../budget/unless-aborted.ts'
 import type { Balance } from '../policy/balance.ts'
 import { tariffFor } from '../policy/policy.ts'
@@ -9,7 +10,7 @@ import type { StreamReader } from '../wire/relay.ts'
 import { Call, type CallRequest } from './call.ts'
 import { Connection } from './connection.ts'
 import { type Context, currentContext, inContext, isReserved, openEnclosures } from './context.ts'
-import type { Conditions } from './purchase.ts'
+import { type Conditions, PassedOver } from './purchase.ts'
 import { enclosingCall, watch } from './watcher.ts'
 
 /** A request, and an adapter's ways to send it and to read what comes back. */
@@ -89,7 +90,7 @@ async function send<Result, Chunk>(
   } catch (error) {
     offer.readError(error, call.traffic.returned)
     await connection.fail(error)
-    // An SDK between two guards may have turned the inner one's refusal into an error of its own.
-    throw CostGuardError.find(error) ?? error
+    // An SDK may have turned the word of an inner guard, or of the witness, into an error of its own.
+    throw CostGuardError.find(error) ?? errorChain(error).find(link => link instanceof PassedOver) ?? error
   }
 }

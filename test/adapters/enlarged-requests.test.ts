@@ -5,7 +5,8 @@ import { describe, expect, test } from 'vitest'
 import { billOf } from '../../simulator/billing.ts'
 import { newGuard, spentBy, startProvider, times } from '../support/fixtures.ts'
 import { guarded } from '../support/guarded-model.ts'
-import { models, newAgent, newProcessor } from '../support/mastra.ts'
+import { LOOPS } from '../support/loops.ts'
+import { callsWork, models, newAgent, newProcessor } from '../support/mastra.ts'
 import { said } from '../support/stacks.ts'
 import { TRANSPORTS } from '../support/wire.ts'
 
@@ -20,7 +21,9 @@ const MODELS = {
 
 const DOCUMENTS = 'Refunds are paid within ten days, in cash or in € vouchers. '.repeat(300)
 const changing = change => ({ transformParams: ({ params }) => ({ ...params, ...change(params) }) })
-const retrieves = changing(({ prompt }) => ({ prompt: prompt.toSpliced(-1, 0, ...said(DOCUMENTS)) }))
+const retrieves = changing(({ prompt }) => ({
+  prompt: prompt.toSpliced(prompt[0].role === 'system' ? 1 : 0, 0, ...said(DOCUMENTS)),
+}))
 
 const ENLARGEMENTS = {
   'adds documents': retrieves,
@@ -132,4 +135,31 @@ test("a middleware's own default cap stands on a roomy budget", async () => {
   const defaults = defaultSettingsMiddleware({ settings: { maxOutputTokens: 50 } })
   await generateText({ model: guarded(newGuard(10), MODELS.Chat(models(provider)), defaults), prompt: 'Hello' })
   expect(provider.calls).toMatchObject([{ cap: 50 }])
+})
+
+describe.each(Object.entries(LOOPS))('in %s, beneath documents that are added to each step', (_, loopIn) => {
+  const endless = { ...callsWork, tokens: 300, text: 'Found it.' }
+
+  test.each(['Responses', 'Anthropic'])('a run on %s that is to be finished ends with an answer', async api => {
+    for (const limit of [0.17, 0.18, 0.2]) {
+      const [provider, guard] = [await startProvider(endless), newGuard(limit)]
+      const model = wrapLanguageModel({ model: MODELS[api](models(provider)), middleware: retrieves })
+      expect(await loopIn(guard, provider, { finish: true }, { model })()).toMatchObject({ text: 'Found it.' })
+      expect(provider.bill).toBeLessThanOrEqual(limit)
+      expect([await spentBy(guard), guard.reasons()]).toEqual([provider.bill, ['finished']])
+    }
+  })
+
+  test('a step that does not fit goes to the fallback, and nobody hears of a refusal', async () => {
+    const [provider, guard] = [await startProvider({ tokens: 300 }), newGuard(0.01)]
+    const { openai } = models(provider)
+    const model = wrapLanguageModel({ model: openai('gpt-4o'), middleware: retrieves })
+    const { text } = await loopIn(guard, provider, { fallback: { model: openai('gpt-4o-mini') } }, { model })()
+    expect([text.length, provider.calls, guard.reasons()]).toMatchObject([
+      1500,
+      [{ model: 'gpt-4o-mini' }],
+      ['fallback'],
+    ])
+    expect(await guard.status()).toMatchObject([{ spent: provider.bill, held: 0 }])
+  })
 })
