@@ -10,8 +10,6 @@ const MIN_REASONING_TOKENS = 2048
 const LOWEST_CAP = 16
 /** What to hold for a request that can have no cap, where nothing is known of the model's limits. */
 const LONGEST_ANSWER = 131_072
-/** A request that may grow carries a cap from when its hold takes this share of the money that is free. */
-const NEEDS_CAP_FROM_ONE_IN = 5n
 /** The ledger takes no more, and no limit is as high. */
 const LARGEST_HOLD = toNano(MAX_USD + 1)
 
@@ -25,8 +23,6 @@ export interface Limits {
   /** A shorter answer would be of no use. */
   expectedTokens?: number
   defaultMaxOutputTokens?: number
-  /** Whether a middleware may still make the request dearer. */
-  mayGrow?: boolean
   /** What is left after other calls' holds too, and the largest share of any budget's money that those have taken. */
   others?: { unheld: Nano; share: number }
 }
@@ -97,7 +93,7 @@ function aTenthBuys(limit: Nano, quote: Quote): number {
 /** A call with no cap of its own must not tie up a whole small budget. */
 function wantedOutput(
   quote: Quote,
-  { smallestLimit, defaultMaxOutputTokens, mayGrow, others }: Limits,
+  { smallestLimit, defaultMaxOutputTokens, others }: Limits,
   minimum: number,
 ): Output {
   if (quote.cap !== undefined) return { outputTokens: quote.cap, capped: false }
@@ -116,9 +112,7 @@ function wantedOutput(
     ? Math.min(Math.floor(tenthBuys * (1 - 2 * others.share)), outputFor(others.unheld, quote))
     : tenthBuys
   const share = Math.max(MIN_DEFAULT_CAP + quote.thinkingBudget, generous, minimum)
-  // Once a middleware has written a request, its cap can still be lowered to pay for what was added, but none can be put in.
-  const needsCap = mayGrow && others && worstCase(quote, asItIs.outputTokens) * NEEDS_CAP_FROM_ONE_IN > others.unheld
-  if (most !== undefined && most <= (quote.maxOutput === undefined ? generous : share) && !needsCap) return asItIs
+  if (most !== undefined && most <= (quote.maxOutput === undefined ? generous : share)) return asItIs
   return { outputTokens: Math.min(share, largestCap(quote, minimum)), capped: true }
 }
 

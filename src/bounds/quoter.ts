@@ -4,7 +4,7 @@ import { unlessAborted } from '../budget/unless-aborted.ts'
 import type { Ledger } from '../ledger/ledger.ts'
 import { findSizes, saveSize } from '../ledger/queries/sizes.ts'
 import { warn } from '../policy/log.ts'
-import { type Payer, type Policy, tariffFor } from '../policy/policy.ts'
+import type { Payer, Policy } from '../policy/policy.ts'
 import { type Answer, isSound } from '../pricing/answer.ts'
 import { priceUsage } from '../pricing/charge.ts'
 import * as billed from '../pricing/input/billed-sizes.ts'
@@ -34,57 +34,48 @@ const FLAT_FEE_USD = 0.001
 /** No model reads more, so a longer prompt has been cut. */
 const MAX_REMEMBERED_TOKENS = 8_000_000
 
+/** What may be known of a request besides its own content. */
+export interface Hints {
+  /** Asks the provider for the size of the input, where it has a free route for that. */
+  countInput?(): Promise<number | undefined>
+  /** The largest cap that the guard may add, where a larger one has been rejected. */
+  capCeiling?: number
+  /** The size of the input after a middleware had added to it, where the request has been tried before. */
+  grownTokens?: number
+}
+
 /** Quotes one request, and learns from its bill for the next. */
 export class Quoter {
   readonly request: ModelRequest
   readonly tariff: Tariff
   readonly #policies: Policy[]
-  readonly #count: (() => Promise<number | undefined>) | undefined
+  readonly #hints: Hints
   readonly #rough: input.InputSize
   /** The closest bound so far. */
   size: input.InputSize
   latest: Quote | undefined
-  readonly #capCeiling: number
   #precision: Precision = 'rough'
   #pieces: Piece[] | undefined
-  /** That of the request which a middleware has made this one of. */
-  #original: Quoter | undefined
 
-  constructor(
-    request: ModelRequest,
-    tariff: Tariff,
-    payers: Payer[],
-    count?: () => Promise<number | undefined>,
-    capCeiling = Number.POSITIVE_INFINITY,
-  ) {
-    this.#capCeiling = capCeiling
+  constructor(request: ModelRequest, tariff: Tariff, payers: Payer[], hints: Hints = {}) {
     this.request = request
     this.tariff = tariff
     this.#policies = payers.map(({ policy }) => policy)
-    this.#count = count
+    this.#hints = hints
     this.#rough = input.roughInput(request)
     this.size = this.#rough
-  }
-
-  /** For the request that a middleware has made of this one. What is known of this one bounds all but what it has added. */
-  forWritten(request: ModelRequest, payers: Payer[]): Quoter {
-    const quoter = new Quoter(request, tariffFor(request, payers), payers)
-    quoter.#original = this
-    return quoter
   }
 
   /** Throws `UnpricedModel`. */
   async quote(precision: Precision): Promise<Quote> {
     if (precision === 'known') await this.#recall()
     if (precision === 'counted') await this.#ask()
-    const original = this.#original
-    if (original && precision === 'known') await original.#recall()
-    if (original) this.size = input.smallest(this.size, input.grownInput(original.size, original.#rough, this.#rough))
     const isByBytes = !traitsOf(this.request.model).encoding && this.size.tokens * 1.5 > this.#rough.tokens
-    const quote = { ...this.#quoteFor(this.size), isByBytes }
-    quote.largestCap = Math.min(quote.largestCap, this.#capCeiling)
+    const { countInput, capCeiling = Number.POSITIVE_INFINITY, grownTokens = 0 } = this.#hints
+    const quote = { ...this.#quoteFor({ ...this.size, tokens: Math.max(this.size.tokens, grownTokens) }), isByBytes }
+    quote.largestCap = Math.min(quote.largestCap, capCeiling)
     this.latest = quote
-    if (this.#precision !== 'known' || !this.#count || this.#isTokenized) return quote
+    if (this.#precision !== 'known' || !countInput || this.#isTokenized) return quote
     const atBest = this.#quoteFor({ tokens: input.fewestTokens(this.request), allowances: [] })
     return { ...quote, countMaySave: worstCase(quote, 0) - worstCase(atBest, 0) }
   }
@@ -94,10 +85,14 @@ export class Quoter {
     return this.#quoteFor({ ...this.size, tokens: this.size.tokens + moreTokens }, request)
   }
 
-  /** `unheld` is what the call's budgets had, beyond spend and others' holds. */
-  async learn(traffic: Traffic, unheld: Nano | undefined): Promise<void> {
-    const { answer } = traffic.returned
+  /**
+   * `unheld` is what the call's budgets had, beyond spend and others' holds. `traffic` is for a request that may not
+   * have gone out as it is.
+   */
+  async learn(answer: Answer, unheld: Nano | undefined, traffic?: Traffic): Promise<void> {
     billed.rememberAnswer(answer)
+    // A request that was let through without a price was never quoted.
+    if (!this.latest) return
     this.#learnPrice(answer)
     const tokens = billed.billedTokens(this.request, answer)
     const isShort = this.#rough.tokens < MIN_REMEMBERED_TOKENS && this.#rough.allowances.length === 0
@@ -106,7 +101,7 @@ export class Quoter {
 
     const isDear = unheld !== undefined && worstCase(this.#quoteFor(this.#rough), 0) * DEAR_FROM_ONE_IN >= unheld
     let [pieces, bound] = [this.#fingerprint(), tokens]
-    if (traffic.beneath !== 'transport') {
+    if (traffic && traffic.beneath !== 'transport') {
       // The bill is no bound for what a middleware has left out, and finding that out takes time.
       const body = isDear ? traffic.soleBody : undefined
       if (body === undefined) return
@@ -160,7 +155,7 @@ export class Quoter {
   async #ask(): Promise<void> {
     this.#precision = 'counted'
     // Its failure never fails the call, which still has the other bounds.
-    const tokens = await this.#count?.().catch(() => undefined)
+    const tokens = await this.#hints.countInput?.().catch(() => undefined)
     if (tokens && tokens >= input.fewestTokens(this.request))
       this.size = input.smallest(this.size, input.countedInput(this.request, tokens))
   }

@@ -1,5 +1,5 @@
 import assert from 'node:assert'
-import { Quoter } from '../bounds/quoter.ts'
+import { type Hints, Quoter } from '../bounds/quoter.ts'
 import type { CostGuardError } from '../budget/cost-guard-error.ts'
 import type { Nano } from '../budget/money.ts'
 import { leastOf, unspent } from '../policy/balance.ts'
@@ -13,21 +13,19 @@ import type { Exchange } from '../wire/exchange.ts'
 import { type Beneath, Traffic } from '../wire/traffic.ts'
 import { claimMoney } from './claim-money.ts'
 import { type Claim, Hold } from './hold.ts'
-import type { Purchase } from './purchase.ts'
+import type { Conditions, Purchase } from './purchase.ts'
 
-export interface CallRequest {
+export interface CallRequest extends Pick<Hints, 'countInput'> {
   request: ModelRequest
   beneath: Beneath
-  /** Asks the provider for the size of the input, where it has a free route for that. */
-  countInput?(): Promise<number | undefined>
+  /** Hears of each cap that the guard puts on the request, before that is sent. */
+  onCap?(cap: number | undefined): void
   /** Hears that a cap of the guard's has cut the answer, before the end of that is handed over. */
   onCut?(refusal: () => Promise<CostGuardError>): void
 }
 
-export interface CallSetup extends CallRequest, Omit<Purchase, 'quote' | 'hold'> {
+export interface CallSetup extends CallRequest, Hints, Omit<Purchase, 'quote' | 'hold'> {
   tariff: Tariff
-  /** The largest cap that the guard may add, where a larger one has been rejected. */
-  capCeiling?: number
   /** The call that this one is beneath. */
   outer: Call | undefined
 }
@@ -48,11 +46,13 @@ export class Call {
   readonly hold: Hold
   readonly traffic: Traffic
   isOpen = true
+  /** Whether its adapter is still waiting to be given a result. */
+  isAwaited = true
   readonly #lender: Call | undefined
   readonly quoter: Quoter
   #offeredClaim: Claim | undefined
-  /** The requests that the witness has kept back and let go, by their outcomes. */
-  readonly #written = new Map<Outcome, Claimed>()
+  /** The requests that the witness has kept back, and had claimed as they were written. */
+  readonly #written = new Map<Exchange, Claimed>()
   /** Its claims on the hold, each with the request that has used it. Only the first can be unused. */
   readonly #claims = new Map<Exchange | 'unused', Claim>()
 
@@ -61,12 +61,17 @@ export class Call {
     this.setup = setup
     this.traffic = new Traffic(request, setup.beneath)
     outer?.traffic.addInnerCall(this.traffic)
-    this.quoter = new Quoter(request, tariff, payers, setup.countInput, setup.capCeiling)
+    this.quoter = new Quoter(request, tariff, payers, setup)
     this.#lender = outer?.lendsTo(request) ? outer : undefined
     this.hold = (this.#lender?.hold ?? new Hold()).join()
   }
 
-  /** That of its first request. */
+  /** The claim for the request as its adapter has offered it, before any middleware. */
+  get offeredClaim(): Claim {
+    return this.#offered.claim
+  }
+
+  /** The claim of the first request that has gone out, or until then the offered one. */
   get claim(): Claim {
     return this.#first.claim
   }
@@ -84,6 +89,11 @@ export class Call {
     return { quoter: this.quoter, claim: this.#offeredClaim }
   }
 
+  /** What its request must meet when it is held again beneath a middleware. Once there is a result, no other offer can follow. */
+  get conditionsBeneath(): Conditions {
+    return this.isAwaited ? { ...this.setup.conditions, belowPercent: undefined, onHeld: undefined } : {}
+  }
+
   /** That of the outermost call for this request that has one. */
   get onCut(): CallRequest['onCut'] {
     return (this.#lender?.traffic.isLike(this.setup.request) && this.#lender.onCut) || this.setup.onCut
@@ -91,13 +101,13 @@ export class Call {
 
   /** The cap that the guards have put on the request that this call was offered, if any. */
   get offeredCap(): number | undefined {
-    return this.#imposedCap(this.#offered.claim)
+    return this.#imposedCap(this.offeredClaim)
   }
 
   /** Holds the request's worst case, or borrows it from the outer call. Throws its refusal. */
   async open(): Promise<void> {
     await this.#lender?.dropFinishedClaims()
-    this.#offeredClaim = await this.#claimMoney(this.quoter, { mayGrow: this.setup.beneath === 'middleware' })
+    this.#offeredClaim = await this.#claimMoney(this.quoter)
     this.#claims.set('unused', this.#offeredClaim)
     this.traffic.returned.startedAt = performance.now()
   }
@@ -112,7 +122,7 @@ export class Call {
   takeFirst(exchange: Exchange): boolean {
     this.traffic.addExchange(exchange)
     if (!this.#claims.delete('unused')) return false
-    this.#claims.set(exchange, this.#offered.claim)
+    this.#claims.set(exchange, this.offeredClaim)
     return true
   }
 
@@ -123,7 +133,7 @@ export class Call {
       const outcome = isOwn ? this.traffic.takeFinished(exchange) : undefined
       if (isOwn && !outcome) continue
       this.#claims.delete(exchange)
-      if (outcome) await this.#charge(outcome)
+      if (outcome) await this.#charge(outcome, exchange as Exchange)
       this.hold.drop(claim)
     }
   }
@@ -134,45 +144,46 @@ export class Call {
     this.isOpen = false
     const claims = [...this.#claims.values()]
     this.#claims.clear()
-    for (const outcome of this.#offeredClaim ? this.traffic.takeRest(hasResult) : []) await this.#charge(outcome)
+    for (const rest of this.#offeredClaim ? this.traffic.takeRest(hasResult) : []) await this.#charge(...rest)
     for (const claim of claims) this.hold.drop(claim)
-    const unheld = (): Nano | undefined => leastOf(this.claim.balances, balance => unspent(balance) - balance.held)
-    await Promise.all([this.hold.leave(), hasResult && this.quoter.learn(this.traffic, unheld())])
+    const { quoter, traffic } = this
+    await Promise.all([
+      this.hold.leave(),
+      hasResult && quoter.learn(traffic.returned.answer, unheld(this.claim), traffic),
+    ])
     // A side call that nobody awaits may keep the hold open, and this call's answer must be booked all the same.
     if (!this.#lender) await this.hold.bookFinished()
   }
 
-  /** The request as a middleware has written it or, where that cannot be read, as it was given to the middleware. */
-  async asWritten(exchange: Exchange): Promise<ModelRequest> {
-    const [{ request }, { capped, outputTokens }] = [this.setup, this.#offered.claim]
-    const outputCap = capped ? outputTokens : request.outputCap
-    return (await exchange.describe(request.model)) ?? { ...request, outputCap, fixedBy: 'middleware' }
+  /** For a call that has sent nothing. Its requests must then claim their money anew. */
+  giveUpClaims(): Promise<void> {
+    for (const claim of this.#claims.values()) this.hold.drop(claim)
+    this.#claims.clear()
+    return this.hold.bookFinished()
   }
 
-  /** Claims the worst case of a request that the witness is keeping back, which a middleware may have made dearer. */
-  async claimAsWritten(exchange: Exchange): Promise<void> {
-    const [{ payers }, offered, taken] = [this.setup, this.#offered.claim, this.#claims.get(exchange)]
-    if (exchange.isOver || taken?.wasChecked === false) return
+  hasClaimFor(exchange: Exchange): boolean {
+    return this.#claims.has(exchange)
+  }
+
+  /** Gets a claim for a request that the witness is keeping back, in place of any that it has taken. */
+  async claimFor(exchange: Exchange, quoter: Quoter, own: Partial<Purchase>): Promise<Claim> {
+    const taken = this.#claims.get(exchange)
+    if (taken && this.#claims.delete(exchange)) this.hold.drop(taken)
     this.hold.join()
     try {
-      const request = await this.asWritten(exchange)
-      const quoter = this.quoter.forWritten(request, payers)
-      if (taken && this.#claims.delete(exchange)) this.hold.drop(taken)
       await this.dropFinishedClaims()
-      // Until its first request has gone, the offer can still give way to another.
-      const conditions = taken ? { ...this.setup.conditions, belowPercent: undefined, onHeld: undefined } : {}
-      const claim = await this.#claimMoney(quoter, { conditions, signal: exchange.signal })
+      const claim = await this.#claimMoney(quoter, own)
+      this.#written.set(exchange, { quoter, claim })
       if (this.isOpen) this.#claims.set(exchange, claim)
       else this.hold.drop(claim)
-      this.#written.set(exchange.outcome, { quoter, claim })
-      exchange.clear(request, claim)
-      claim.capped ||= offered.capped && claim.outputTokens === offered.outputTokens
+      return claim
     } finally {
       await this.hold.leave()
     }
   }
 
-  #claimMoney(quoter: Quoter, own: Partial<Purchase>): Promise<Claim> {
+  #claimMoney(quoter: Quoter, own?: Partial<Purchase>): Promise<Claim> {
     const enclosing = [...new Set(this.setup.enclosing)].filter(hold => hold !== this.hold)
     const quote: Purchase['quote'] = precision => quoter.quote(precision)
     return claimMoney({ ...this.setup, quoter, quote, hold: this.hold, enclosing, ...own })
@@ -189,14 +200,14 @@ export class Call {
     return outerCap === this.setup.request.outputCap ? outerCap : undefined
   }
 
-  async #charge(outcome: Outcome): Promise<void> {
-    // What was returned to the adapter stands for the latest request.
-    const claimed = this.#written.get(outcome) ?? [...this.#written.values()].at(-1) ?? this.#offered
-    const [{ claim }, held] = [claimed, this.#heldFor(claimed)]
+  async #charge(outcome: Outcome, exchange?: Exchange): Promise<void> {
+    const written = exchange && this.#written.get(exchange)
+    const [{ claim }, held] = [written ?? this.#offered, this.#heldFor(written ?? this.#offered)]
     const [{ request, tariff }, imposedCap] = [held, this.#imposedCap(claim)]
     const charge = await chargeFor(outcome, held)
     if (!charge) return
     const id = this.hold.charge(claim, charge)
+    await written?.quoter.learn(outcome.answer, unheld(claim))
     const { queued, hitCap, id: answerId } = outcome.answer
     if (queued && answerId)
       for (const { policy } of this.setup.payers)
@@ -205,4 +216,9 @@ export class Call {
     const refusal = await reportCut(claim, imposedCap, charge.cost)
     this.onCut?.(refusal)
   }
+}
+
+/** What the claim's budgets had beyond spend and others' holds. */
+function unheld({ balances }: Claim): Nano | undefined {
+  return leastOf(balances, balance => unspent(balance) - balance.held)
 }

@@ -1,6 +1,7 @@
 import { costIfStopped } from '../pricing/estimate.ts'
 import { cautiousInput, type InputSize, smallest } from '../pricing/input/input-size.ts'
 import type { Call } from './call.ts'
+import type { Claim } from './hold.ts'
 
 const CHECK_EVERY_MS = 250
 const CHECK_EVERY_TOKENS = 128
@@ -15,7 +16,8 @@ const MIN_TOKENS_AHEAD = 1024
 export class Checkpoints {
   readonly #call: Call
   readonly #timer: NodeJS.Timeout
-  #input: InputSize | undefined
+  /** The likely size of a claim's input. A request that a middleware has written gets a new claim. */
+  #input: { claim: Claim; size: InputSize } | undefined
   #checkedAtTokens = 0
 
   constructor(call: Call, onLapse: () => void) {
@@ -42,8 +44,8 @@ export class Checkpoints {
       if (claim.ifLost !== undefined && claim.ifLost < claim.amount) hold.noteIfLost(claim, claim.amount)
       return
     }
-    this.#input ??= smallest(held.input, cautiousInput(held.request))
-    const likely = { ...held, input: this.#input }
+    if (this.#input?.claim !== claim) this.#input = { claim, size: smallest(held.input, cautiousInput(held.request)) }
+    const likely = { ...held, input: this.#input.size }
     const ahead = Math.max(MIN_TOKENS_AHEAD, this.#checkedAtTokens / 2)
     const near = costIfStopped(traffic.returned, likely, ahead / 2)
     const far = costIfStopped(traffic.returned, likely, ahead)

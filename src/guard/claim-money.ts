@@ -138,8 +138,8 @@ class Claimant {
 
     // Only the reply shows how much others hold, and so whether a default cap was too generous.
     const modest = this.#isRead || quote.cap !== undefined ? undefined : funds.admit(quote, undefined, claimedBefore)
-    if (modest?.fits && modest.outputTokens <= outputTokens) Object.assign(claim, modest)
-    if (claim.outputTokens < outputTokens) await hold.lower(claim, amountToHold(quote, claim))
+    if (modest?.fits && modest.outputTokens < outputTokens)
+      await hold.lower(Object.assign(claim, modest), amountToHold(quote, modest))
     await reportThresholds(payers, unreported)
     await conditions.onHeld?.(claim)
     return Object.assign(claim, { wasChecked: this.#wasChecked })

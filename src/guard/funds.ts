@@ -42,10 +42,9 @@ export class Funds {
   }
 
   get limits(): Limits {
-    const { conditions, mayGrow, payers } = this.#purchase
-    const { roomTokens, expectedTokens } = conditions
+    const { roomTokens, expectedTokens } = this.#purchase.conditions
     const smallestLimit = leastOf(this.balances, ({ limit = 0n }) => limit)
-    return { roomTokens, expectedTokens, smallestLimit, mayGrow, ...outputOptionsOf(payers) }
+    return { roomTokens, expectedTokens, smallestLimit, ...outputOptionsOf(this.#purchase.payers) }
   }
 
   /** The output that fits what is `free` or `freeEventually`, or with no such measure, the output that the call would like. */

@@ -10,7 +10,7 @@ import type { StreamReader } from '../wire/relay.ts'
 import { Call, type CallRequest } from './call.ts'
 import { Connection } from './connection.ts'
 import { type Context, currentContext, inContext, isReserved, openEnclosures } from './context.ts'
-import { type Conditions, PassedOver } from './purchase.ts'
+import { type Conditions, Outgrown, PassedOver } from './purchase.ts'
 import { enclosingCall, watch } from './watcher.ts'
 
 /** A request, and an adapter's ways to send it and to read what comes back. */
@@ -42,9 +42,9 @@ export interface Caller extends Omit<Context, 'enclosures' | 'lastCall'> {
 export async function meter<Result, Chunk>(
   offer: Offer<Result, Chunk>,
   caller: Caller,
-  conditions: Conditions = {},
+  ownConditions: Conditions = {},
 ): Promise<Result> {
-  const { request, beneath, countInput, onCut } = offer
+  const { request, beneath, countInput, onCap, onCut } = offer
   const { ids, payers, signal } = caller
   const name = `${request.model.provider}/${request.model.id}`
   const [outer, enclosures] = [enclosingCall(), openEnclosures()]
@@ -56,16 +56,39 @@ export async function meter<Result, Chunk>(
   if (isReserved(balances) && !tariff.find(request.terms)) return offer.send(undefined, signal, 0)
 
   const enclosing = enclosures.map(({ hold }) => hold)
-  const setup = { name, request, beneath, countInput, tariff, payers, balances, enclosing, signal, conditions, onCut }
+  // If a middleware has added to the outer call's request, only here does it show whether that offer fits.
+  const servesOuter = outer?.traffic.isLike(request) && !ownConditions.hasAlternative && !ownConditions.keepBack
+  const conditions = { ...ownConditions, ...(servesOuter && outer?.conditionsBeneath) }
+  const setup = {
+    name,
+    request,
+    beneath,
+    tariff,
+    payers,
+    balances,
+    enclosing,
+    signal,
+    conditions,
+    countInput,
+    onCap,
+    onCut,
+  }
   const trials = new CapTrials(request, offer.capForms ?? 1, payers[0]?.policy.state)
+  let grownTokens: number | undefined
   for (;;) {
-    const call = new Call({ ...setup, outer: outer?.isOpen ? outer : undefined, capCeiling: trials.ceiling })
+    const call = new Call({
+      ...setup,
+      outer: outer?.isOpen ? outer : undefined,
+      capCeiling: trials.ceiling,
+      grownTokens,
+    })
     const connection = new Connection(call)
     await connection.holdWorstCase()
     const context = { ids, payers, enclosures: [...enclosures, call], lastCall: call, origin: currentContext()?.origin }
     const sending = unlessAborted(send(offer, call, connection, context, trials.form), connection.interrupted)
-    await sending.catch(() => {})
-    if (!trials.shouldRetry(call)) return sending
+    const ending = await sending.catch(error => error)
+    if (ending instanceof Outgrown) grownTokens = ending.tokens
+    else if (!trials.shouldRetry(call)) return sending
   }
 }
 
@@ -77,17 +100,18 @@ async function send<Result, Chunk>(
   context: Context,
   form: number,
 ): Promise<Result> {
-  const { capped, outputTokens } = call.claim
+  const cap = call.claim.capped ? call.claim.outputTokens : undefined
+  offer.onCap?.(cap)
   watch(call, connection.settled)
   try {
-    const result = await inContext(context, () =>
-      offer.send(capped ? outputTokens : undefined, connection.signal, form),
-    )
+    const result = await inContext(context, () => offer.send(cap, connection.signal, form))
+    call.isAwaited = false
     const arriving = await offer.read(result, call.traffic.returned)
     if (arriving) return arriving.withStream(connection.relay(arriving.stream, arriving.reader))
     await connection.end(true)
     return result
   } catch (error) {
+    call.isAwaited = false
     offer.readError(error, call.traffic.returned)
     await connection.fail(error)
     // An SDK may have turned the word of an inner guard, or of the witness, into an error of its own.

@@ -1,6 +1,7 @@
 import type { Limits } from '../bounds/admission.ts'
 import type { Precision, Quoter } from '../bounds/quoter.ts'
 import type { Nano } from '../budget/money.ts'
+import { recogniseCopies } from '../budget/process-wide.ts'
 import type { Keeper } from '../ledger/kept-money.ts'
 import type { Balance } from '../policy/balance.ts'
 import type { Payer } from '../policy/policy.ts'
@@ -17,13 +18,13 @@ export interface Purchase {
   quote(precision: Precision): Quote | Promise<Quote>
   /** Only a model's request has one. */
   quoter?: Quoter
-  /** Whether a middleware may still make it dearer. */
-  mayGrow?: boolean
   hold: Hold
   /** Other holds that cannot end before this purchase does. They count as spent. */
   enclosing: Hold[]
   conditions: Conditions
   signal?: AbortSignal
+  /** Frees what it can of the money that this purchase is about to wait for. */
+  beforeWait?(short: Balance): Promise<unknown>
 }
 
 /** What one of a step's several offers must meet, besides fitting its budgets. */
@@ -40,5 +41,19 @@ export interface Conditions extends Pick<Limits, 'roomTokens' | 'expectedTokens'
   onHeld?(claim: Claim): Promise<void>
 }
 
-/** Thrown for an offer that does not meet its conditions. It never leaves `meterStep`. */
-export class PassedOver extends Error {}
+/** Thrown for an offer that does not meet its conditions. It never leaves the outermost `meterStep`. */
+export class PassedOver extends Error {
+  static {
+    recogniseCopies(PassedOver, 'PassedOver')
+  }
+}
+
+/** Thrown for a request that a middleware has made too large, and that only a new offer can shorten. */
+export class Outgrown extends PassedOver {
+  readonly tokens: number
+
+  constructor(tokens: number) {
+    super()
+    this.tokens = tokens
+  }
+}

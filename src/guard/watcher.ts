@@ -1,12 +1,14 @@
 import { processWide } from '../budget/process-wide.ts'
+import type { Balance } from '../policy/balance.ts'
 import type { Exchange } from '../wire/exchange.ts'
 import { type Clearance, type Watcher, watchPosts } from '../wire/witness.ts'
 import type { Call } from './call.ts'
 import { currentContext, openEnclosures } from './context.ts'
-import { holdLateRequest } from './late-request.ts'
+import { holdAsWritten, holdLate } from './kept-back.ts'
 
-/** The calls that are being sent through a middleware, and so rely on the witness. */
-const watched = processWide('watched calls', () => new Set<Call>())
+const sending = processWide('calls that are being sent', () => new Set<Call>())
+
+const reliesOnWitness = ({ setup }: Call): boolean => setup.beneath === 'middleware'
 
 /** The call that the running code is sending, as a middleware or a `fetch` beneath a guard does. */
 export function enclosingCall(): Call | undefined {
@@ -16,15 +18,24 @@ export function enclosingCall(): Call | undefined {
 /** The call whose middleware the running code may be, if that call is over. */
 function endedCall(): Call | undefined {
   const call = currentContext()?.lastCall as Call | undefined
-  return call && !call.isOpen && call.setup.beneath === 'middleware' ? call : undefined
+  return call && !call.isOpen && reliesOnWitness(call) ? call : undefined
 }
 
 /** Has the witness tell this call of its requests, until `settled`. */
 export function watch(call: Call, settled: Promise<void>): void {
-  watchPosts(() => (watched.size > 0 || enclosingCall() || endedCall() ? WATCHER : undefined))
-  if (call.setup.beneath !== 'middleware') return
-  watched.add(call)
-  void settled.then(() => watched.delete(call))
+  watchPosts(() => (enclosingCall() || endedCall() || [...sending].some(reliesOnWitness) ? WATCHER : undefined))
+  const forget = (): boolean => sending.delete(call)
+  sending.add(call)
+  settled.then(forget, forget)
+}
+
+const WATCHER: Watcher = {
+  witness(exchange: Exchange): Clearance | undefined {
+    const [call, ended] = [enclosingCall(), endedCall()]
+    // Only its body, which comes later, can tell an ended call's request from that of an open one around it.
+    const isFirst = !ended && call?.takeFirst(exchange)
+    return isFirst && call?.setup.beneath === 'transport' ? undefined : () => hold(exchange, call, ended)
+  },
 }
 
 /**
@@ -32,19 +43,29 @@ export function watch(call: Call, settled: Promise<void>): void {
  * in the context of an earlier one. So a request that its context does not own goes to the call that has its prompt,
  * and has sent nothing yet.
  */
-const WATCHER: Watcher = {
-  witness(exchange: Exchange): Clearance | undefined {
-    const [call, ended] = [enclosingCall(), endedCall()]
-    // Only its body, which comes later, can tell an ended call's request from that of an open one around it.
-    if (!ended && call?.takeFirst(exchange) && call.setup.beneath === 'transport') return undefined
-    return async () => {
-      const isLate = ended && exchange.repeats(ended.setup.request)
-      if (ended && !isLate && call?.isOpen) call.takeFirst(exchange)
-      if (call?.isOpen && call.traffic.isOwn(exchange)) return call.claimAsWritten(exchange)
-      for (const other of watched)
-        if (other.traffic.awaits(exchange) && other.takeFirst(exchange)) return other.claimAsWritten(exchange)
-      if (isLate) return holdLateRequest(ended, exchange)
-      if (!call) exchange.forgetResponse()
-    }
-  },
+async function hold(exchange: Exchange, call: Call | undefined, ended: Call | undefined): Promise<void> {
+  const late = ended?.traffic.wouldOwn(exchange) ? ended : undefined
+  if (ended && !late && call?.isOpen) call.takeFirst(exchange)
+  if (call?.isOpen && call.traffic.isOwn(exchange)) return holdAsWritten(call, exchange, freeQueuedLike(call))
+
+  const queued = [...sending].find(
+    other => (late || reliesOnWitness(other)) && other.traffic.isSilent && exchange.hasPromptOf(other.setup.request),
+  )
+  queued?.takeFirst(exchange)
+  if (queued) return reliesOnWitness(queued) ? holdAsWritten(queued, exchange, freeQueuedLike(queued)) : undefined
+  if (late) return holdLate(late, exchange, freeQueuedLike(late))
+  if (!call) exchange.forgetResponse()
+}
+
+/**
+ * A request that waits for money may be at the head of a queue, and the calls that hold the money behind it. So those
+ * to the same model that have sent nothing give up their holds. The witness will keep their requests back in turn.
+ */
+function freeQueuedLike({ setup: { name } }: Call): (short: Balance) => Promise<unknown> {
+  const isQueued = (other: Call): boolean =>
+    reliesOnWitness(other) && other.setup.name === name && other.traffic.isQueued
+  return short =>
+    Promise.all(
+      [...sending].filter(other => isQueued(other) && other.hold.heldOn(short) > 0n).map(other => other.giveUpClaims()),
+    )
 }

@@ -96,6 +96,7 @@ export async function meterStep<Result, Chunk>(
   const last = lastTurns.at(-1)
   if (last && structuring) offers.push({ ...last, conditions: { loop } })
   let { balances } = caller
+  let isFinishing = false
   for (const { offer: make, conditions, modelIndex, isLastTurn } of offers) {
     const offer = make()
     const name = `${offer.request.model.provider}/${offer.request.model.id}`
@@ -103,7 +104,9 @@ export async function meterStep<Result, Chunk>(
     const onHeld: Conditions['onHeld'] = async claim => {
       const [balance, isNewModel] = [tightest(claim.balances), modelIndex > loop.modelIndex]
       loop.modelIndex = Math.max(loop.modelIndex, modelIndex)
-      for (const reason of [isNewModel && ('fallback' as const), isLastTurn && ('finished' as const)]) {
+      const reasons = [isNewModel && ('fallback' as const), isLastTurn && !isFinishing && ('finished' as const)]
+      isFinishing ||= isLastTurn
+      for (const reason of reasons) {
         if (!reason) continue
         const detail = { ...detailOf(reason, balance), model: claim.model }
         await notify(
@@ -113,13 +116,14 @@ export async function meterStep<Result, Chunk>(
         )
       }
     }
+    const hasAlternative = conditions !== offers.at(-1)?.conditions
     try {
-      const hasAlternative = conditions !== offers.at(-1)?.conditions
       const result = await meter(offer, { ...caller, balances }, { ...conditions, hasAlternative, onHeld })
       const hasOtherWay = !isLastTurn && (lastTurns.length > 0 || modelIndex < candidates.length - 1)
       return { result, modelIndex, isLastTurn, hasOtherWay }
     } catch (error) {
-      if (!(error instanceof PassedOver)) throw error
+      // With no alternative here, it is an outer guard's offer that has been passed over.
+      if (!(error instanceof PassedOver && hasAlternative)) throw error
     }
   }
   throw new Error('the last offer is never passed over')

@@ -44,7 +44,7 @@ const FIXED_CAP_ADVICE = {
     'Its body is signed, so the guard cannot lower its output cap: give it one, or guard the call before it is signed.',
   api: 'The guard cannot set an output cap on such a request.',
   middleware:
-    'A middleware beneath the guard sent it with no cap that could be lowered: list costGuardMiddleware last, or give the call an output cap.',
+    'A middleware beneath the guard sent it with no output cap that the guard could lower: give that request one, or list costGuardMiddleware last.',
 }
 
 /** The refusal of a call that needs more than its balance has left. */
@@ -75,7 +75,7 @@ function causesOf({ needed = 0n, isByBytes, fixedBy, isEnclosed, isKept, cutAt }
     isEnclosed && 'The hold of the reserve() or call around it counts as spent.',
     isKept && "What is kept back for a run's last answer counts as spent.",
     wouldFitCounted &&
-      'Its prompt could not be counted, so each byte is held as a token. For a count, list costGuardMiddleware last, and name a proxy in `hosts`.',
+      'Its prompt could not be counted, so each byte is held as a token. For a count, list costGuardMiddleware last or, behind a proxy, use costGuardFetch with `hosts`.',
   ].filter(cause => typeof cause === 'string')
 }
 
@@ -177,7 +177,7 @@ export function truncated(detail: ViolationDetail, cap: number, isDefault: boole
 export function overrun({ model, cost, held }: ViolationDetail): string {
   return (
     `Cost guard: a call to ${model} cost ${dollars(cost)}, more than the ${dollars(held)} held for it, and was booked in full. ` +
-    'Check its price and the `allowance` option or, for reserve(), its maxCost.'
+    'Check its price, the `allowance` option, and that any model which a middleware calls is guarded too. For reserve(), check its maxCost.'
   )
 }
 

@@ -22,9 +22,16 @@ export class Exchange {
   readonly outcome = new Outcome()
   /** Absent until all of it has been written. */
   requestBody: Uint8Array[] | undefined
+  /** For one that is kept back: whether it has left any queue for a connection. */
+  hasConnection = false
   isOver = false
   isRelayed = false
   readonly #over = Promise.withResolvers<void>()
+  readonly #gone = new AbortController()
+  /** Aborts when it is over, and so ends a wait for its money. */
+  readonly signal: AbortSignal = this.#gone.signal
+  /** What `describe` has found. */
+  described: ModelRequest | undefined
   readonly url: URL
   readonly #requestHeaders: string[]
   #json: Json | undefined
@@ -39,13 +46,6 @@ export class Exchange {
 
   get over(): Promise<void> {
     return this.#over.promise
-  }
-
-  /** Aborts when it is over, and so ends a wait for its money. */
-  get signal(): AbortSignal {
-    const controller = new AbortController()
-    void this.over.then(() => controller.abort())
-    return controller.signal
   }
 
   respond(status: number, headers: string[]): void {
@@ -74,6 +74,7 @@ export class Exchange {
     if (!this.isOver) this.outcome.cutBy ??= cutBy
     this.isOver = true
     this.#over.resolve()
+    this.#gone.abort()
   }
 
   /** Whether the body has a prompt. An application's own services may have routes that look like a model's. */
@@ -92,7 +93,7 @@ export class Exchange {
   }
 
   /** Whether it is for the request's model, and has the last words that the request's user has said. */
-  repeats(request: ModelRequest): boolean {
+  hasPromptOf(request: ModelRequest): boolean {
     const words = JSON.stringify(request.prompt.lastWords).slice(1, -1)
     return this.isFor(request) && (!this.requestBody || Buffer.concat(this.requestBody).includes(words))
   }
@@ -103,20 +104,15 @@ export class Exchange {
     if (!api || !body) return undefined
     const request = await describeHttp(api, body, targetOf(model, this.url, addressIn(this.url, header)), header)
     if (request.kind === 'text' && request.outputCap === undefined) request.fixedBy ??= 'middleware'
+    this.described = request
     return request
   }
 
-  /** For a request that the witness has been keeping back, and that is now held with this much output. */
-  clear(request: ModelRequest, output: { capped: boolean; outputTokens: number }): void {
-    if (output.capped) this.#lowerCap(request, output.outputTokens)
-    this.outcome.startedAt = performance.now()
-  }
-
   /**
-   * The body's length has been announced, so a cap can be lowered but not added,
+   * For a body that the witness is keeping back. Its length has been announced, so a cap can be lowered but not added,
    * and spaces, which JSON allows after its end, make up for the digits that it loses.
    */
-  #lowerCap(request: ModelRequest, cap: number): void {
+  lowerCap(request: ModelRequest, cap: number): void {
     const old = Buffer.concat(this.requestBody ?? [])
     const withCap = (body: Json): Json =>
       apiAt(this.url)?.withCap?.(body, cap, request, 0) ?? assert.fail('it has a cap')

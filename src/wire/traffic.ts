@@ -35,29 +35,40 @@ export class Traffic {
     if (this.beneath !== 'transport' || this.#exchanges.length === 0) this.#exchanges.push(exchange)
   }
 
-  /** Whether nothing has been seen of the call yet, and this exchange has its model and its prompt. */
-  awaits(exchange: Exchange): boolean {
-    const isSilent = this.#exchanges.length + this.#inner.length === 0 && !this.returned.isSent
-    return isSilent && exchange.repeats(this.request)
+  /** Whether nothing has been seen of the call yet. */
+  get isSilent(): boolean {
+    return this.#exchanges.length + this.#inner.length === 0 && !this.returned.isSent
+  }
+
+  /** Whether all that the call sends has still to pass the witness. */
+  get isQueued(): boolean {
+    const hasLeft = ({ hasConnection, outcome }: Exchange): boolean => hasConnection || outcome.isSent
+    return this.#inner.length === 0 && !this.returned.isSent && !this.#exchanges.some(hasLeft)
   }
 
   /** Whether an inner call has this one's model and its user's last words, and so is no side call. */
   isLike({ model, prompt }: ModelRequest): boolean {
-    return isSameModel(model.id, this.request.model.id) && prompt.lastWords === this.request.prompt.lastWords
+    const words = this.request.prompt.lastWords
+    return isSameModel(model.id, this.request.model.id) && prompt.parts.some(({ text }) => text?.includes(words))
   }
 
   addInnerCall(traffic: Traffic): void {
     this.#inner.push(traffic)
   }
 
-  /**
-   * Whether an exchange is the call's request, and not some other that an unguarded client makes. A queue of requests
-   * starts each in the async context of the one before, so a second must also have the prompt of this call.
-   */
   isOwn(exchange: Exchange): boolean {
-    if (!this.#exchanges.includes(exchange)) return false
-    const first = this.#exchanges.find(other => other.isFor(this.request))
-    return exchange === first || exchange.repeats(this.request)
+    return this.#exchanges.includes(exchange) && this.wouldOwn(exchange)
+  }
+
+  /**
+   * Whether an exchange in the call's async context is its request, and not some other that an unguarded client makes.
+   * A queue of requests starts each in the context of the one before, so a second must also have the prompt of this
+   * call: as it was given, or as a middleware has written it for the first.
+   */
+  wouldOwn(exchange: Exchange): boolean {
+    const first = this.#exchanges.find(other => other.isFor(this.request)) ?? exchange
+    if (exchange === first) return exchange.isFor(this.request)
+    return [this.request, first.described].some(request => request && exchange.hasPromptOf(request))
   }
 
   /** The call's exchanges that are still on the wire, but for a stream whose last part the adapter has had. */
@@ -106,19 +117,20 @@ export class Traffic {
   }
 
   /** Gives out all the outcomes that remain, once the call is over. `hasResult` is false where the sending threw. */
-  takeRest(hasResult: boolean): Outcome[] {
+  takeRest(hasResult: boolean): [Outcome, Exchange?][] {
     const own = this.beneath === 'transport' && hasResult ? [] : this.#ownExchanges(hasResult)
-    const outcomes: Outcome[] = []
+    const outcomes: [Outcome, Exchange?][] = []
     let isReturnedUsed = false
     for (const exchange of own.filter(exchange => !this.#taken.has(exchange))) {
       const read = this.takeFinished(exchange)
       // What was returned stands in for one response that cannot be read. An error never does.
       const standsIn: boolean = !read && !isReturnedUsed && hasResult && (exchange.isRelayed || this.#isReturnedNew())
-      outcomes.push(read ?? (standsIn ? this.returned : Outcome.unseen()))
+      outcomes.push([read ?? (standsIn ? this.returned : Outcome.unseen()), exchange])
       isReturnedUsed ||= standsIn
     }
     const isAlone = own.length + this.#inner.length === 0
-    return !isReturnedUsed && (hasResult ? this.#isReturnedNew() : isAlone) ? [...outcomes, this.returned] : outcomes
+    if (!isReturnedUsed && (hasResult ? this.#isReturnedNew() : isAlone)) outcomes.push([this.returned])
+    return outcomes
   }
 
   /** If a call that threw has nothing else to show, a middleware may have redirected it to another model. */

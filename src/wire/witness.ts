@@ -95,13 +95,21 @@ async function* whenCleared(
   clearance: Clearance | undefined,
 ): AsyncGenerator<Uint8Array> {
   exchange.requestBody = await Array.fromAsync(body)
-  // A server closes a connection that stays idle, but waits for the rest of a request that has begun.
-  const early = clearance ? exchange.requestBody[0]?.subarray(0, 1) : undefined
-  if (early) yield early
+  if (clearance) {
+    yield Buffer.concat(exchange.requestBody).subarray(0, 1)
+    yield await restWhenCleared(exchange, clearance)
+  } else {
+    exchange.outcome.isSent = !exchange.isOver
+    yield* exchange.requestBody
+  }
+}
+
+/** The first byte has gone ahead: a server closes a connection that stays idle, but waits for the rest of a request. */
+async function restWhenCleared(exchange: Exchange, clearance: Clearance | undefined): Promise<Buffer> {
+  exchange.hasConnection = true
   await clearance?.()
   exchange.outcome.isSent = !exchange.isOver
-  const [first = new Uint8Array(), ...rest] = exchange.requestBody
-  yield* [first.subarray(early?.length), ...rest]
+  return Buffer.concat(exchange.requestBody ?? []).subarray(1)
 }
 
 function watchHttp(begin: Begin): void {
@@ -125,30 +133,37 @@ function watchHttp(begin: Begin): void {
   })
 }
 
-/** Shows the exchange what is written. A body that needs clearance is gathered, and sent whole once it has that. */
+/** Shows the exchange what is written. A body that needs clearance is gathered, and then kept back as undici's is. */
 function interceptBody(request: ClientRequest, exchange: Exchange, clearance: Clearance | undefined): void {
   const chunks: Uint8Array[] = []
-  for (const name of ['write', 'end'] as const) {
-    const original = request[name].bind(request) as (...args: unknown[]) => unknown
+  const original = { write: request.write.bind(request), end: request.end.bind(request) }
+  const sendWhenCleared = async (onEnd?: () => void): Promise<void> => {
+    const body = Buffer.concat(chunks)
+    if (!request.headersSent && !request.hasHeader('transfer-encoding'))
+      request.setHeader('content-length', body.length)
+    await new Promise((resolve, reject) =>
+      original.write(body.subarray(0, 1), error => (error ? reject(error) : resolve(undefined))),
+    )
+    original.end(await restWhenCleared(exchange, clearance), onEnd)
+  }
+
+  for (const name of ['write', 'end'] as const)
     Reflect.set(request, name, (...args: unknown[]): unknown => {
-      const [chunk, encoding] = args
+      const [[chunk, encoding], hasEnded] = [args, exchange.requestBody !== undefined]
       if (typeof chunk === 'string')
         chunks.push(Buffer.from(chunk, typeof encoding === 'string' ? (encoding as BufferEncoding) : undefined))
       else if (chunk instanceof Uint8Array) chunks.push(Buffer.from(chunk))
-      if (name === 'end') exchange.requestBody = chunks
-      if (!clearance) return original(...args)
-      const callback = args.find(arg => typeof arg === 'function')
-      if (name === 'end')
-        clearance()
-          .then(() => original(Buffer.concat(exchange.requestBody ?? []), callback))
-          .catch(error => {
-            exchange.end('caller')
-            request.destroy(error)
-          })
+      if (name === 'end') exchange.requestBody ??= [...chunks]
+      if (!clearance) return Reflect.apply(original[name], request, args)
+      const callback = args.find(arg => typeof arg === 'function') as (() => void) | undefined
+      if (name === 'end' && !hasEnded)
+        sendWhenCleared(callback).catch(error => {
+          exchange.end('caller')
+          request.destroy(error)
+        })
       else if (callback) process.nextTick(callback)
       return request
     })
-  }
 }
 
 /** Shows the exchange each chunk that is handed to this method, and asks for more even if nobody else reads them. */

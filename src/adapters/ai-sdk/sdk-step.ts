@@ -31,19 +31,15 @@ export async function meterSdkStep(step: SdkStep, cutOn?: number): Promise<Json>
   const directive = mayLoop(options) ? step.directive : undefined
   const answer = new AnswerParts()
   let cut: (() => Promise<CostGuardError>) | undefined
-  const offerOf = (call: SdkCandidate): Offer<unknown, Json> => {
-    const offer = languageOffer(call, streamed)
-    return {
-      ...offer,
-      send(cap, ...rest) {
-        answer.mayWellBeCut = cap !== undefined && cap < MIN_DEFAULT_CAP
-        return offer.send(cap, ...rest)
-      },
-      onCut(refusal) {
-        cut = refusal
-      },
-    }
-  }
+  const offerOf = (call: SdkCandidate): Offer<unknown, Json> => ({
+    ...languageOffer(call, streamed),
+    onCap(cap) {
+      answer.mayWellBeCut = cap !== undefined && cap < MIN_DEFAULT_CAP
+    },
+    onCut(refusal) {
+      cut = refusal
+    },
+  })
   const candidates = [step, ...(await usableFallbacks(step))].map(
     (call: SdkCandidate): Candidate<unknown, Json> => ({
       atPercent: call.atPercent,

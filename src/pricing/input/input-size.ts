@@ -98,11 +98,6 @@ export function unsentBytes({ prompt }: ModelRequest, body: string): number {
   return bytes
 }
 
-/** A bound for a request that a middleware has made of another: that one's, and the bytes by which it has grown. */
-export function grownInput(bound: InputSize, roughBefore: InputSize, roughAfter: InputSize): InputSize {
-  return { ...bound, tokens: bound.tokens + Math.max(0, totalOf(roughAfter) - totalOf(roughBefore)) }
-}
-
 export function smallest(first: InputSize, ...others: (InputSize | undefined)[]): InputSize {
   return others.reduce<InputSize>((best, size) => (size && totalOf(size) < totalOf(best) ? size : best), first)
 }
