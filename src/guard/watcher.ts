@@ -48,9 +48,11 @@ async function hold(exchange: Exchange, call: Call | undefined, ended: Call | un
   if (ended && !late && call?.isOpen) call.takeFirst(exchange)
   if (call?.isOpen && call.traffic.isOwn(exchange)) return holdAsWritten(call, exchange, freeQueuedLike(call))
 
-  const queued = [...sending].find(
-    other => (late || reliesOnWitness(other)) && other.traffic.isSilent && exchange.hasPromptOf(other.setup.request),
-  )
+  const silent = [...sending].filter(other => (late || reliesOnWitness(other)) && other.traffic.isSilent)
+  const queued =
+    silent.find(({ setup }) => exchange.hasPromptOf(setup.request)) ??
+    // A middleware may have reworded the prompt, and a call that has given up its hold must not get past without one.
+    silent.find(({ setup, hold }) => (call || ended) && hold.amount === 0n && exchange.isFor(setup.request))
   queued?.takeFirst(exchange)
   if (queued) return reliesOnWitness(queued) ? holdAsWritten(queued, exchange, freeQueuedLike(queued)) : undefined
   if (late) return holdLate(late, exchange, freeQueuedLike(late))

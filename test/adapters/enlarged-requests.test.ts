@@ -1,13 +1,13 @@
-import { request } from 'node:http'
-import { Readable } from 'node:stream'
+import { createAmazonBedrock } from '@ai-sdk/amazon-bedrock'
 import { defaultSettingsMiddleware, generateText, streamText, wrapLanguageModel } from 'ai'
 import { describe, expect, test } from 'vitest'
 import { billOf } from '../../simulator/billing.ts'
+import { costGuardMiddleware } from '../../src/adapters/ai-sdk/index.ts'
 import { newGuard, spentBy, startProvider, times } from '../support/fixtures.ts'
 import { guarded } from '../support/guarded-model.ts'
 import { LOOPS } from '../support/loops.ts'
 import { callsWork, models, newAgent, newProcessor } from '../support/mastra.ts'
-import { said } from '../support/stacks.ts'
+import { changing, DOCUMENTS, retrieves, said } from '../support/stacks.ts'
 import { TRANSPORTS } from '../support/wire.ts'
 
 // Middleware beneath the last guard that makes a request dearer than the one which that guard has held.
@@ -19,10 +19,8 @@ const MODELS = {
   Gemini: ({ google }) => google('gemini-2.5-flash'),
 }
 
-const DOCUMENTS = 'Refunds are paid within ten days, in cash or in € vouchers. '.repeat(300)
-const changing = change => ({ transformParams: ({ params }) => ({ ...params, ...change(params) }) })
-const retrieves = changing(({ prompt }) => ({
-  prompt: prompt.toSpliced(prompt[0].role === 'system' ? 1 : 0, 0, ...said(DOCUMENTS)),
+const thinks = changing(() => ({
+  providerOptions: { anthropic: { thinking: { type: 'enabled', budgetTokens: 2000 } } },
 }))
 
 const ENLARGEMENTS = {
@@ -96,9 +94,6 @@ describe.each(TRANSPORTS)('over %s', (_, transport) => {
   test('thinking that a middleware turns on is held', async () => {
     const provider = await startProvider({ tokens: 5000, delayMs: 5 })
     const guard = newGuard(0.2)
-    const thinks = changing(() => ({
-      providerOptions: { anthropic: { thinking: { type: 'enabled', budgetTokens: 2000 } } },
-    }))
     const model = guarded(guard, MODELS.Anthropic(models(provider, transport)), thinks)
     await Promise.allSettled(times(50, () => generateText({ model, prompt: 'Hello', maxOutputTokens: 300 })))
     expect(provider.bill).toBeLessThanOrEqual(0.2)
@@ -118,16 +113,40 @@ describe.each(TRANSPORTS)('over %s', (_, transport) => {
   })
 })
 
-test('a client that waits for each part of its body to be written is not kept waiting for good', async () => {
-  const inParts = (url, { method, headers, body }) =>
-    new Promise(resolve => {
-      const sent = request(url, { method, headers }, answer => resolve(new Response(Readable.toWeb(answer))))
-      sent.write(body.slice(0, 10), () => sent.write(body.slice(10), 'utf8', () => sent.end()))
-    })
-  const provider = await startProvider()
-  const guard = newGuard(0.05)
-  await generateText({ model: guarded(guard, MODELS.Chat(models(provider, inParts)), retrieves), prompt: 'Hello' })
-  expect(await guard.calls()).toMatchObject([{ cost: provider.bill, estimated: false }])
+test('text that a middleware swaps for denser text of the same length is held', async () => {
+  const provider = await startProvider({ tokens: 20_000 })
+  const figures = times(5000, index => `${index % 97},`).join('')
+  const swaps = changing(({ prompt }) => ({ prompt: [...said(figures), prompt.at(-1)] }))
+  const messages = [...said(DOCUMENTS.slice(0, figures.length)), ...said('Hello')]
+  await generateText({ model: guarded(newGuard(0.05), MODELS.Chat(models(provider)), swaps), messages })
+  expect(provider.bill).toBeLessThanOrEqual(0.05)
+  expect(provider.bill).toBeGreaterThan(0.045)
+})
+
+test('a signed request that has grown is written again with a lower cap', async () => {
+  const provider = await startProvider({ tokens: 20_000 })
+  const credentials = { region: 'us-east-1', accessKeyId: 'none', secretAccessKey: 'none' }
+  const bedrock = createAmazonBedrock({ ...credentials, baseURL: provider.origin })
+  const guard = newGuard(0.02)
+  await generateText({ model: guarded(guard, bedrock('us.amazon.nova-pro-v1:0'), retrieves), prompt: 'Hello' })
+  expect(provider.calls).toHaveLength(1)
+  expect(provider.bill).toBeLessThanOrEqual(0.02)
+  expect(guard.reasons()).toEqual(['truncated'])
+})
+
+test("a long prompt to Claude is known by its last bill, as a middleware's request too", async () => {
+  const provider = await startProvider({ tokens: 300 })
+  const model = guarded(newGuard(0.2), MODELS.Anthropic(models(provider)), retrieves)
+  const system = `${DOCUMENTS} Be brief.`
+  while (await generateText({ model, system, prompt: 'Hello' }).catch(() => false));
+  expect(0.2 - provider.bill).toBeGreaterThanOrEqual(0)
+  expect(0.2 - provider.bill).toBeLessThan(billOf(provider.calls.slice(0, 1)) * 1.25)
+})
+
+test("a cut by the guard's cap is reported, though a middleware has put thinking on top", async () => {
+  const [provider, guard] = [await startProvider({ tokens: 60_000 }), newGuard(1)]
+  await generateText({ model: guarded(guard, MODELS.Anthropic(models(provider)), thinks), prompt: 'Hello' })
+  expect(guard.reasons()).toEqual(['truncated'])
 })
 
 test("a middleware's own default cap stands on a roomy budget", async () => {
@@ -140,10 +159,15 @@ test("a middleware's own default cap stands on a roomy budget", async () => {
 describe.each(Object.entries(LOOPS))('in %s, beneath documents that are added to each step', (_, loopIn) => {
   const endless = { ...callsWork, tokens: 300, text: 'Found it.' }
 
-  test.each(['Responses', 'Anthropic'])('a run on %s that is to be finished ends with an answer', async api => {
+  test.each([
+    ['Responses', false],
+    ['Anthropic', false],
+    ['Responses', true],
+  ])('a run on %s that is to be finished ends with an answer (a guard listed last: %s)', async (api, isLast) => {
     for (const limit of [0.17, 0.18, 0.2]) {
       const [provider, guard] = [await startProvider(endless), newGuard(limit)]
-      const model = wrapLanguageModel({ model: MODELS[api](models(provider)), middleware: retrieves })
+      const middleware = [retrieves, ...(isLast ? [costGuardMiddleware(guard)] : [])]
+      const model = wrapLanguageModel({ model: MODELS[api](models(provider)), middleware })
       expect(await loopIn(guard, provider, { finish: true }, { model })()).toMatchObject({ text: 'Found it.' })
       expect(provider.bill).toBeLessThanOrEqual(limit)
       expect([await spentBy(guard), guard.reasons()]).toEqual([provider.bill, ['finished']])

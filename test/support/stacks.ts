@@ -35,6 +35,12 @@ export const around = hook => ({
   wrapStream: ({ model, params }) => hook((options = params) => model.doStream(options), params),
 })
 
+export const DOCUMENTS = 'Refunds are paid within ten days, in cash or in € vouchers. '.repeat(300)
+export const changing = change => ({ transformParams: ({ params }) => ({ ...params, ...change(params) }) })
+export const retrieves = changing(({ prompt }) => ({
+  prompt: prompt.toSpliced(prompt[0].role === 'system' ? 1 : 0, 0, ...said(DOCUMENTS)),
+}))
+
 export async function drained(result) {
   return result.stream ? { ...result, parts: await Array.fromAsync(result.stream) } : result
 }

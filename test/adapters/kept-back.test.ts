@@ -1,0 +1,147 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
+import { Agent, request } from 'node:http'
+import { Readable } from 'node:stream'
+import { generateText } from 'ai'
+import { describe, expect, onTestFinished, test } from 'vitest'
+import { newGuard, spentBy, startProvider, times, until } from '../support/fixtures.ts'
+import { guarded } from '../support/guarded-model.ts'
+import { models } from '../support/mastra.ts'
+import { around, changing, DOCUMENTS, drained, retrieves, said } from '../support/stacks.ts'
+
+// Requests that the witness keeps back, in queues, in pairs, and over clients of node:http.
+
+const idle = guard => until(() => guard.policy.state.inFlight.size === 0)
+
+const overHttp =
+  (write, options = {}) =>
+  (url, { method, headers, body }) =>
+    new Promise((resolve, reject) => {
+      const sent = request(url, { method, headers, ...options }, answer =>
+        resolve(new Response(Readable.toWeb(answer))),
+      )
+      write(sent.on('error', reject), body)
+    })
+
+/** It starts each job in the async context of the one before, once `pause` has resolved there. */
+function newQueue(pause = async () => {}) {
+  const jobs = []
+  const next = () =>
+    jobs[0]?.()
+      .then(pause)
+      .then(() => jobs.shift() && next())
+  return job => new Promise((resolve, reject) => jobs.push(() => job().then(resolve, reject)) === 1 && next())
+}
+
+const redacts = changing(({ prompt }) => ({ prompt: JSON.parse(JSON.stringify(prompt).replaceAll('Ann', 'someone')) }))
+
+describe('the head of a queue does not wait for the money of the calls behind it', () => {
+  const limiter = () => {
+    const queue = newQueue()
+    return around(send => queue(send))
+  }
+  const pool = () => {
+    const agent = new Agent({ keepAlive: true, maxSockets: 1 })
+    onTestFinished(() => agent.destroy())
+    return overHttp((sent, body) => sent.end(body), { agent })
+  }
+
+  test.each([
+    ['in a middleware', () => [undefined, limiter()]],
+    ['in a middleware, with prompts that are reworded', () => [undefined, limiter(), redacts]],
+    ['for one connection', () => [pool()]],
+  ])('%s', async (_, setUp) => {
+    const [transport, ...middleware] = setUp()
+    const provider = await startProvider({ tokens: 980 })
+    const guard = newGuard(0.1, { maxWaitMs: 3000 })
+    const model = guarded(guard, models(provider, transport).openai.chat('gpt-4o'), retrieves, ...middleware)
+    const ask = index => generateText({ model, prompt: `Ann asks ${index}.`, maxOutputTokens: 980, maxRetries: 0 })
+    await Promise.allSettled(times(10, ask))
+    await idle(guard)
+    expect(guard.reasons()).not.toContain('busy')
+    expect(provider.bill).toBeGreaterThan(0.085)
+    expect(provider.bill).toBeLessThanOrEqual(0.1)
+    expect(await guard.status()).toMatchObject([{ spent: provider.bill, held: 0 }])
+  })
+})
+
+test("a request that a queue starts in an ended call's context stays its own user's, though it has that call's words", async () => {
+  const provider = await startProvider()
+  const guard = newGuard({ budgets: [{ scope: 'user', maxCost: 1 }] })
+  const hasAnswered = Promise.withResolvers()
+  const queue = newQueue(() => hasAnswered.promise)
+  const bare = () => models(provider, (...args) => queue(() => fetch(...args))).openai.chat('gpt-4o')
+  await guard.run({ user: 'ann' }, () => generateText({ model: guarded(guard, bare(), {}), prompt: 'yes' }))
+  const bobs = guard.run({ user: 'bob' }, () => generateText({ model: guarded(guard, bare()), prompt: 'Blue eyes' }))
+  await until(async () => (await guard.status({ user: 'bob' }))[0].held > 0)
+  hasAnswered.resolve()
+  await bobs.then(() => idle(guard))
+  expect((await guard.report({ by: 'user' })).map(({ calls }) => calls)).toEqual([1, 1])
+})
+
+test.each([
+  ['before it answers', async send => (await send()) && send()],
+  ['after it has answered', (send, later) => send().finally(() => later(AsyncLocalStorage.bind(send)))],
+])('a request that a middleware sends again %s is held, though another has reworded it', async (_, hook) => {
+  const [provider, guard, refreshes] = [await startProvider(), newGuard(0.015), []]
+  const again = around(send => hook(send, refresh => refreshes.push(refresh)))
+  const model = guarded(guard, models(provider).openai.chat('gpt-4o'), again, redacts)
+  await generateText({ model, prompt: 'Write to Ann', maxOutputTokens: 1000 })
+  await Promise.all(refreshes.map(refresh => refresh())).then(() => idle(guard))
+  expect(provider.calls).toHaveLength(2)
+  expect(provider.bill).toBeLessThanOrEqual(0.015)
+  expect(await spentBy(guard)).toBe(provider.bill)
+})
+
+describe('a stream that is stopped is estimated', () => {
+  async function stopAfter(tokens: number, { stream }) {
+    let seen = 0
+    for await (const { type } of stream) if (type === 'text-delta' && ++seen === tokens) break
+  }
+
+  test('by its own hold, and not that of a smaller request after it', async () => {
+    const provider = await startProvider(({ cap }) => (cap > 16 ? { tokens: 3000, stallAfter: 2000 } : {}))
+    const guard = newGuard()
+    const checks = around(async (send, params) => {
+      const result = await send()
+      return drained(await send({ ...params, maxOutputTokens: 16 })).then(() => result)
+    })
+    const model = guarded(guard, models(provider).openai.chat('gpt-4o'), checks)
+    await stopAfter(2000, await model.doStream({ prompt: said('Hello'), maxOutputTokens: 3000 }))
+    await until(() => provider.inFlight === 0).then(() => idle(guard))
+    expect(await spentBy(guard)).toBeGreaterThanOrEqual(provider.bill)
+    expect(await spentBy(guard)).toBeLessThan(provider.bill * 1.25)
+  })
+
+  test('also where it began after its call had ended', async () => {
+    const provider = await startProvider((_, index) => (index === 0 ? { tokens: 5 } : { stallAfter: 5 }))
+    const [guard, refreshes] = [newGuard(5), []]
+    const again = around(send => refreshes.push(AsyncLocalStorage.bind(send)) && send())
+    const model = guarded(guard, models(provider).anthropic('claude-sonnet-4-5'), again)
+    await drained(await model.doStream({ prompt: said('Hello') }))
+    await stopAfter(5, await refreshes[0]())
+    await until(() => provider.inFlight === 0).then(() => idle(guard))
+    expect(await spentBy(guard)).toBeGreaterThanOrEqual(provider.bill)
+    expect(await spentBy(guard)).toBeLessThan(0.01)
+  })
+})
+
+test.each([
+  ['waits for each part to be written', (sent, body) => sent.write(body.slice(0, 9), () => sent.end(body.slice(9)))],
+  ['ends its request twice', (sent, body) => sent.end(body).end()],
+  ['writes in another encoding', (sent, body) => sent.end(Buffer.from(body).toString('hex'), 'hex')],
+])('a client of node:http that %s has its whole request sent, with a lower cap', async (_, write) => {
+  const [provider, guard] = [await startProvider({ tokens: 20_000 }), newGuard(0.05)]
+  const model = guarded(guard, models(provider, overHttp(write)).openai.chat('gpt-4o'), retrieves)
+  await generateText({ model, prompt: 'Hello' })
+  expect(JSON.stringify(provider.calls[0].body)).toContain(DOCUMENTS)
+  expect(provider.bill).toBeLessThanOrEqual(0.05)
+  expect(await guard.calls()).toMatchObject([{ cost: provider.bill, estimated: false }])
+})
+
+test('a long prompt to a model with no price gets its answer where the guard fails open', async () => {
+  const [provider, guard] = [await startProvider({ tokens: 5 }), newGuard(1, { failOpen: true })]
+  for (const beneath of [[], [{}]]) {
+    const model = guarded(guard, models(provider).openai.chat('house-model'), ...beneath)
+    expect((await generateText({ model, prompt: DOCUMENTS })).text).toBeTruthy()
+  }
+})
