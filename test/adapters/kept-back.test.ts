@@ -6,7 +6,7 @@ import { describe, expect, onTestFinished, test } from 'vitest'
 import { newGuard, spentBy, startProvider, times, until } from '../support/fixtures.ts'
 import { guarded } from '../support/guarded-model.ts'
 import { models } from '../support/mastra.ts'
-import { around, changing, DOCUMENTS, drained, retrieves, said } from '../support/stacks.ts'
+import { around, changing, DOCUMENTS, drained, newQueue, retrieves, said } from '../support/stacks.ts'
 
 // Requests that the witness keeps back, in queues, in pairs, and over clients of node:http.
 
@@ -21,16 +21,6 @@ const overHttp =
       )
       write(sent.on('error', reject), body)
     })
-
-/** It starts each job in the async context of the one before, once `pause` has resolved there. */
-function newQueue(pause = async () => {}) {
-  const jobs = []
-  const next = () =>
-    jobs[0]?.()
-      .then(pause)
-      .then(() => jobs.shift() && next())
-  return job => new Promise((resolve, reject) => jobs.push(() => job().then(resolve, reject)) === 1 && next())
-}
 
 const redacts = changing(({ prompt }) => ({ prompt: JSON.parse(JSON.stringify(prompt).replaceAll('Ann', 'someone')) }))
 

@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { wrapLanguageModel } from 'ai'
 import * as fc from 'fast-check'
@@ -46,6 +47,16 @@ export async function drained(result) {
 }
 
 export const replayed = ({ parts, ...result }) => (parts ? { ...result, stream: ReadableStream.from(parts) } : result)
+
+/** It starts each job in the async context of the one before, once `pause` has resolved there. */
+export function newQueue(pause = async () => {}) {
+  const jobs = []
+  const next = () =>
+    jobs[0]?.()
+      .then(pause)
+      .then(() => jobs.shift() && next())
+  return job => new Promise((resolve, reject) => jobs.push(() => job().then(resolve, reject)) === 1 && next())
+}
 
 const MIDDLEWARE = {
   guard: (_, scene) => costGuardMiddleware(scene.nextGuard()),
@@ -102,6 +113,10 @@ const MIDDLEWARE = {
         ? { ...params, prompt: params.prompt.toSpliced(-1, 0, ...said('Refunds take ten days. '.repeat(60))) }
         : { ...params, maxOutputTokens: 2 * CAP },
   }),
+  oneAtATime() {
+    const queue = newQueue()
+    return around(send => queue(AsyncLocalStorage.bind(send)))
+  },
   lowersCap: () => ({ transformParams: ({ params }) => ({ ...params, maxOutputTokens: 50 }) }),
 }
 
