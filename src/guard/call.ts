@@ -155,7 +155,7 @@ export class Call {
     if (!this.#lender) await this.hold.bookFinished()
   }
 
-  /** For a call that has sent nothing. Its requests must then claim their money anew. */
+  /** For a call whose own request has not left. That must then claim its money anew. */
   giveUpClaims(): Promise<void> {
     for (const claim of this.#claims.values()) this.hold.drop(claim)
     this.#claims.clear()

@@ -44,7 +44,7 @@ export async function meter<Result, Chunk>(
   caller: Caller,
   ownConditions: Conditions = {},
 ): Promise<Result> {
-  const { request, beneath, countInput, onCap, onCut } = offer
+  const { request } = offer
   const { ids, payers, signal } = caller
   const name = `${request.model.provider}/${request.model.id}`
   const [outer, enclosures] = [enclosingCall(), openEnclosures()]
@@ -59,29 +59,12 @@ export async function meter<Result, Chunk>(
   // If a middleware has added to the outer call's request, only here does it show whether that offer fits.
   const servesOuter = outer?.traffic.isLike(request) && !ownConditions.hasAlternative && !ownConditions.keepBack
   const conditions = { ...ownConditions, ...(servesOuter && outer?.conditionsBeneath) }
-  const setup = {
-    name,
-    request,
-    beneath,
-    tariff,
-    payers,
-    balances,
-    enclosing,
-    signal,
-    conditions,
-    countInput,
-    onCap,
-    onCut,
-  }
+  const setup = { ...offer, name, tariff, payers, balances, enclosing, signal, conditions }
   const trials = new CapTrials(request, offer.capForms ?? 1, payers[0]?.policy.state)
   let grownTokens: number | undefined
   for (;;) {
-    const call = new Call({
-      ...setup,
-      outer: outer?.isOpen ? outer : undefined,
-      capCeiling: trials.ceiling,
-      grownTokens,
-    })
+    const hints = { capCeiling: trials.ceiling, grownTokens }
+    const call = new Call({ ...setup, ...hints, outer: outer?.isOpen ? outer : undefined })
     const connection = new Connection(call)
     await connection.holdWorstCase()
     const context = { ids, payers, enclosures: [...enclosures, call], lastCall: call, origin: currentContext()?.origin }

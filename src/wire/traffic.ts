@@ -35,15 +35,17 @@ export class Traffic {
     if (this.beneath !== 'transport' || this.#exchanges.length === 0) this.#exchanges.push(exchange)
   }
 
-  /** Whether nothing has been seen of the call yet. */
+  /** Whether nothing has been seen of the call's own request yet. */
   get isSilent(): boolean {
-    return this.#exchanges.length + this.#inner.length === 0 && !this.returned.isSent
+    return this.isQueued && !this.#exchanges.some(exchange => this.isOwn(exchange))
   }
 
-  /** Whether all that the call sends has still to pass the witness. */
+  /** Whether its own request has still to pass the witness, whatever side calls it has made. */
   get isQueued(): boolean {
-    const hasLeft = ({ hasConnection, outcome }: Exchange): boolean => hasConnection || outcome.isSent
-    return this.#inner.length === 0 && !this.returned.isSent && !this.#exchanges.some(hasLeft)
+    const hasLeft = (exchange: Exchange): boolean =>
+      (exchange.hasConnection || exchange.outcome.isSent) && this.isOwn(exchange)
+    const isServedInside = this.#inner.some(({ request }) => this.isLike(request))
+    return !this.returned.isSent && !isServedInside && !this.#exchanges.some(hasLeft)
   }
 
   /** Whether an inner call has this one's model and its user's last words, and so is no side call. */

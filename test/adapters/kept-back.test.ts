@@ -29,6 +29,10 @@ describe('the head of a queue does not wait for the money of the calls behind it
     const queue = newQueue()
     return around(send => queue(send))
   }
+  const searches = (guard, provider) => {
+    const model = guarded(guard, models(provider).openai('gpt-4o-mini'))
+    return around(send => model.doGenerate({ prompt: said('Search'), maxOutputTokens: 16 }).then(() => send()))
+  }
   const pool = () => {
     const agent = new Agent({ keepAlive: true, maxSockets: 1 })
     onTestFinished(() => agent.destroy())
@@ -38,11 +42,12 @@ describe('the head of a queue does not wait for the money of the calls behind it
   test.each([
     ['in a middleware', () => [undefined, limiter()]],
     ['in a middleware, with prompts that are reworded', () => [undefined, limiter(), redacts]],
+    ['after a search with a guarded model', (guard, provider) => [undefined, searches(guard, provider), limiter()]],
     ['for one connection', () => [pool()]],
   ])('%s', async (_, setUp) => {
-    const [transport, ...middleware] = setUp()
     const provider = await startProvider({ tokens: 980 })
     const guard = newGuard(0.1, { maxWaitMs: 3000 })
+    const [transport, ...middleware] = setUp(guard, provider)
     const model = guarded(guard, models(provider, transport).openai.chat('gpt-4o'), retrieves, ...middleware)
     const ask = index => generateText({ model, prompt: `Ann asks ${index}.`, maxOutputTokens: 980, maxRetries: 0 })
     await Promise.allSettled(times(10, ask))
