@@ -1,7 +1,7 @@
 import assert from 'node:assert'
 import { type Hints, Quoter } from '../bounds/quoter.ts'
 import type { CostGuardError } from '../budget/cost-guard-error.ts'
-import type { Nano } from '../budget/money.ts'
+import { greatest, type Nano } from '../budget/money.ts'
 import { leastOf, unspent } from '../policy/balance.ts'
 import { reportCut, settleLater } from '../policy/charges.ts'
 import { chargeFor, type Held } from '../pricing/estimate.ts'
@@ -48,6 +48,8 @@ export class Call {
   isOpen = true
   /** Whether its adapter is still waiting to be given a result. */
   isAwaited = true
+  /** Withdraws its offer, for the next one or to be made again with this size. Its `Connection` sees to that. */
+  withdraw: (grownTokens?: number) => void = () => {}
   readonly #lender: Call | undefined
   readonly quoter: Quoter
   #offeredClaim: Claim | undefined
@@ -89,9 +91,21 @@ export class Call {
     return { quoter: this.quoter, claim: this.#offeredClaim }
   }
 
-  /** What its request must meet when it is held again beneath a middleware. Once there is a result, no other offer can follow. */
+  /** Until its request has been sent, or a middleware has answered for it, its offer can still give way to another. */
+  get mayWithdraw(): boolean {
+    return this.isAwaited && !this.traffic.isSent
+  }
+
+  /** What its request must meet when that is held again, beneath a middleware that may have added to it. */
   get conditionsBeneath(): Conditions {
-    return this.isAwaited ? { ...this.setup.conditions, belowPercent: undefined, onHeld: undefined } : {}
+    if (!this.mayWithdraw) return {}
+    const { belowPercent, onHeld, keepBack, ...conditions } = this.setup.conditions
+    return {
+      onPassedOver: () => this.withdraw(),
+      ...conditions,
+      // It may turn out to be a small side call, which must not lower what is kept.
+      keepBack: keepBack && ((quoter, limits) => greatest(keepBack(quoter, limits), keepBack(this.quoter, limits))),
+    }
   }
 
   /** That of the outermost call for this request that has one. */

@@ -84,7 +84,10 @@ class Claimant {
     const admission = funds.admit(quote, this.#isRead ? funds.freeEventually : undefined)
     const isPast = (balance: Balance): boolean =>
       this.#isRead && blocks(balance) && percentSpent(balance) >= (conditions.belowPercent ?? Number.POSITIVE_INFINITY)
-    if (conditions.hasAlternative && (!admission.fits || funds.balances.some(isPast))) throw new PassedOver()
+    if (conditions.hasAlternative && (!admission.fits || funds.balances.some(isPast))) {
+      conditions.onPassedOver?.()
+      throw new PassedOver()
+    }
     if (admission.fits)
       return this.#isRead ? funds.shortenToAvoidWaiting(quote, admission, this.#wait.isOutOfPatience) : admission
 

@@ -5,6 +5,7 @@ import { relay, type StreamReader } from '../wire/relay.ts'
 import { seesTraffic } from '../wire/witness.ts'
 import type { Call } from './call.ts'
 import { Checkpoints } from './checkpoints.ts'
+import { PassedOver } from './purchase.ts'
 
 /** How long an answer is waited for after its caller has gone. */
 const READ_ON_MS = 600_000
@@ -28,6 +29,7 @@ export class Connection {
   constructor(call: Call) {
     this.#call = call
     call.setup.signal?.addEventListener('abort', this.#onAbort)
+    call.withdraw = this.#withdraw
   }
 
   /** Nothing may be sent until this has resolved. Throws the call's refusal. */
@@ -106,6 +108,13 @@ export class Connection {
     call.setup.signal?.removeEventListener('abort', this.#onAbort)
     this.#checkpoints?.end()
     await call.settle(hasResult)
+  }
+
+  /** The caller does not wait for the middleware in between, which might hide the reason, or try again for long. */
+  readonly #withdraw = (grownTokens?: number): void => {
+    this.#interruption.abort(new PassedOver(grownTokens))
+    this.#hangUp()
+    void this.end(false)
   }
 
   readonly #onAbort = (): void => {

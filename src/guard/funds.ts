@@ -79,7 +79,8 @@ export class Funds {
     if (!shorter.fits || !balance) return wanted
     const amount = amountToHold(quote, wanted)
     const isNearlyAll = (part: Nano, whole: Nano): boolean => part * 10n >= whole * 9n
-    const losesLittle = isNearlyAll(amount, this.freeEventually(balance)) && isNearlyAll(this.free(balance), amount)
-    return mustGoNow || (quote.cap === undefined && losesLittle) ? shorter : wanted
+    const losesLittle = isNearlyAll(this.free(balance), amount)
+    const takesAll = quote.cap === undefined && isNearlyAll(amount, this.freeEventually(balance))
+    return mustGoNow || (losesLittle && (takesAll || this.#purchase.conditions.hasImposedCap)) ? shorter : wanted
   }
 }

@@ -6,7 +6,7 @@ import type { Exchange } from '../wire/exchange.ts'
 import { Call } from './call.ts'
 import { Connection } from './connection.ts'
 import type { Claim } from './hold.ts'
-import { Outgrown, PassedOver, type Purchase } from './purchase.ts'
+import type { Conditions, Purchase } from './purchase.ts'
 
 // A middleware may have made a request dearer than the one that was offered, or have sent it again. So the witness
 // keeps each back until it is held as it has been written. These resolve once it may leave, and throw its refusal.
@@ -19,20 +19,18 @@ export async function holdAsWritten(call: Call, exchange: Exchange, beforeWait: 
 
   const request = described ?? asOffered(call)
   const quoter = new Quoter(request, tariffFor(request, setup.payers), setup.payers)
-  const isFirst = call.claim === offered
-  // A request with no cap, or a signed one, cannot be shortened here. The call starts again, once, knowing its size.
-  const mayStartAgain = isFirst && call.isAwaited && request.fixedBy && setup.grownTokens === undefined
-  const conditions = { ...call.conditionsBeneath, ...(mayStartAgain && { hasAlternative: true }) }
-  const claim = await call
-    .claimFor(exchange, quoter, { conditions, beforeWait, signal: exchange.signal })
-    .catch(error => {
-      throw mayStartAgain && error instanceof PassedOver ? new Outgrown(quoter.size.tokens) : error
-    })
-
-  release(call, exchange, request, claim)
-  if (isFirst) call.traffic.returned.startedAt = exchange.outcome.startedAt
   // The guard's own cap now looks like the caller's. Thinking that a middleware has turned on comes on top of it.
-  claim.capped ||= offered.capped && answerTokens(claim, request) === answerTokens(offered, setup.request)
+  const hasImposedCap =
+    offered.capped && answerTokens(request.outputCap, request) === answerTokens(offered.outputTokens, setup.request)
+  const conditions: Conditions = { ...call.conditionsBeneath, hasImposedCap }
+  // A request with no cap, or a signed one, cannot be shortened here. The call starts again, once, knowing its size.
+  if (request.fixedBy && call.mayWithdraw && setup.grownTokens === undefined)
+    Object.assign(conditions, { hasAlternative: true, onPassedOver: () => call.withdraw(quoter.size.tokens) })
+
+  const claim = await call.claimFor(exchange, quoter, { conditions, beforeWait, signal: exchange.signal })
+  release(call, exchange, request, claim)
+  claim.capped ||= hasImposedCap
+  if (claim === call.claim) call.traffic.returned.startedAt = exchange.outcome.startedAt
 }
 
 /** A request that a middleware starts after its call has ended, as to refresh a cache, becomes a call of its own. */
@@ -70,6 +68,6 @@ function release(call: Call, exchange: Exchange, request: ModelRequest, { capped
   call.setup.onCap?.(outputTokens)
 }
 
-function answerTokens({ outputTokens }: Claim, { thinkingBudget = 0 }: ModelRequest): number {
-  return outputTokens - thinkingBudget
+function answerTokens(cap: number | undefined, { thinkingBudget = 0 }: ModelRequest): number | undefined {
+  return cap && cap - thinkingBudget
 }

@@ -1,6 +1,5 @@
 import { CapTrials } from '../bounds/cap-trials.ts'
 import { CostGuardError } from '../budget/cost-guard-error.ts'
-import { errorChain } from '../budget/error-chain.ts'
 import { unlessAborted } from '../budget/unless-aborted.ts'
 import type { Balance } from '../policy/balance.ts'
 import { tariffFor } from '../policy/policy.ts'
@@ -10,7 +9,7 @@ import type { StreamReader } from '../wire/relay.ts'
 import { Call, type CallRequest } from './call.ts'
 import { Connection } from './connection.ts'
 import { type Context, currentContext, inContext, isReserved, openEnclosures } from './context.ts'
-import { type Conditions, Outgrown, PassedOver } from './purchase.ts'
+import { type Conditions, PassedOver } from './purchase.ts'
 import { enclosingCall, watch } from './watcher.ts'
 
 /** A request, and an adapter's ways to send it and to read what comes back. */
@@ -57,7 +56,7 @@ export async function meter<Result, Chunk>(
 
   const enclosing = enclosures.map(({ hold }) => hold)
   // If a middleware has added to the outer call's request, only here does it show whether that offer fits.
-  const servesOuter = outer?.traffic.isLike(request) && !ownConditions.hasAlternative && !ownConditions.keepBack
+  const servesOuter = outer?.traffic.mayHaveBecome(request) && !ownConditions.hasAlternative && !ownConditions.keepBack
   const conditions = { ...ownConditions, ...(servesOuter && outer?.conditionsBeneath) }
   const setup = { ...offer, name, tariff, payers, balances, enclosing, signal, conditions }
   const trials = new CapTrials(request, offer.capForms ?? 1, payers[0]?.policy.state)
@@ -70,8 +69,11 @@ export async function meter<Result, Chunk>(
     const context = { ids, payers, enclosures: [...enclosures, call], lastCall: call, origin: currentContext()?.origin }
     const sending = unlessAborted(send(offer, call, connection, context, trials.form), connection.interrupted)
     const ending = await sending.catch(error => error)
-    if (ending instanceof Outgrown) grownTokens = ending.tokens
-    else if (!trials.shouldRetry(call)) return sending
+    if (ending instanceof PassedOver) {
+      await connection.settled
+      if (ending.grownTokens === undefined || grownTokens !== undefined) throw ending
+      grownTokens = ending.grownTokens
+    } else if (!trials.shouldRetry(call)) return sending
   }
 }
 
@@ -97,7 +99,7 @@ async function send<Result, Chunk>(
     call.isAwaited = false
     offer.readError(error, call.traffic.returned)
     await connection.fail(error)
-    // An SDK may have turned the word of an inner guard, or of the witness, into an error of its own.
-    throw CostGuardError.find(error) ?? errorChain(error).find(link => link instanceof PassedOver) ?? error
+    // An SDK may have turned the refusal of an inner guard, or of the witness, into an error of its own.
+    throw CostGuardError.find(error) ?? error
   }
 }

@@ -1,7 +1,6 @@
 import type { Limits } from '../bounds/admission.ts'
 import type { Precision, Quoter } from '../bounds/quoter.ts'
 import type { Nano } from '../budget/money.ts'
-import { recogniseCopies } from '../budget/process-wide.ts'
 import type { Keeper } from '../ledger/kept-money.ts'
 import type { Balance } from '../policy/balance.ts'
 import type { Payer } from '../policy/policy.ts'
@@ -31,6 +30,10 @@ export interface Purchase {
 export interface Conditions extends Pick<Limits, 'roomTokens' | 'expectedTokens'> {
   /** Whether another offer follows. One that does not fit is then passed over, and nobody hears of it. */
   hasAlternative?: boolean
+  /** For a request that stands for an outer call's offer: withdraws that too. */
+  onPassedOver?(): void
+  /** Whether its cap is a guard's, and so may lose a little to spare it a wait. */
+  hasImposedCap?: boolean
   /** It is passed over once this share of a blocking budget has been spent. */
   belowPercent?: number
   /** How much it must leave for the end of its run. */
@@ -41,19 +44,13 @@ export interface Conditions extends Pick<Limits, 'roomTokens' | 'expectedTokens'
   onHeld?(claim: Claim): Promise<void>
 }
 
-/** Thrown for an offer that does not meet its conditions. It never leaves the outermost `meterStep`. */
+/** Thrown for an offer that does not meet its conditions. Only a middleware that is in the way of that sees it. */
 export class PassedOver extends Error {
-  static {
-    recogniseCopies(PassedOver, 'PassedOver')
-  }
-}
+  /** Where a middleware has made the request too large, and only a new offer can shorten it: its size then. */
+  readonly grownTokens: number | undefined
 
-/** Thrown for a request that a middleware has made too large, and that only a new offer can shorten. */
-export class Outgrown extends PassedOver {
-  readonly tokens: number
-
-  constructor(tokens: number) {
-    super()
-    this.tokens = tokens
+  constructor(grownTokens?: number) {
+    super('Cost guard: this request was withdrawn, because it did not fit its budget as it was.')
+    this.grownTokens = grownTokens
   }
 }

@@ -34,29 +34,35 @@ const WATCHER: Watcher = {
     const [call, ended] = [enclosingCall(), endedCall()]
     // Only its body, which comes later, can tell an ended call's request from that of an open one around it.
     const isFirst = !ended && call?.takeFirst(exchange)
-    return isFirst && call?.setup.beneath === 'transport' ? undefined : () => hold(exchange, call, ended)
+    return isFirst && call?.setup.beneath === 'transport' ? undefined : () => holdForOwner(exchange, call, ended)
   },
 }
 
-/**
- * A request is nearly always its async context's. But a queue, such as a pool of few connections, starts each request
- * in the context of an earlier one. So a request that its context does not own goes to the call that has its prompt,
- * and has sent nothing yet.
- */
-async function hold(exchange: Exchange, call: Call | undefined, ended: Call | undefined): Promise<void> {
+async function holdForOwner(exchange: Exchange, call: Call | undefined, ended: Call | undefined): Promise<void> {
   const late = ended?.traffic.wouldOwn(exchange) ? ended : undefined
   if (ended && !late && call?.isOpen) call.takeFirst(exchange)
   if (call?.isOpen && call.traffic.isOwn(exchange)) return holdAsWritten(call, exchange, freeQueuedLike(call))
 
-  const silent = [...sending].filter(other => (late || reliesOnWitness(other)) && other.traffic.isSilent)
-  const queued =
-    silent.find(({ setup }) => exchange.hasPromptOf(setup.request)) ??
-    // A middleware may have reworded the prompt, and a call that has given up its hold must not get past without one.
-    silent.find(({ setup, hold }) => (call || ended) && hold.amount === 0n && exchange.isFor(setup.request))
+  // What looks like a late request may be any queued call's, and must then not be booked a second time.
+  const queued = queuedOwnerOf(exchange, late ? [...sending] : [...sending].filter(reliesOnWitness))
   queued?.takeFirst(exchange)
   if (queued) return reliesOnWitness(queued) ? holdAsWritten(queued, exchange, freeQueuedLike(queued)) : undefined
   if (late) return holdLate(late, exchange, freeQueuedLike(late))
   if (!call) exchange.forgetResponse()
+}
+
+/**
+ * A request is nearly always its async context's. But a queue, such as a pool of few connections, starts each request
+ * in the context of an earlier one, or in none. So a request that its context does not own goes to the call that has
+ * its prompt, and has sent nothing yet. A middleware may have reworded the prompt, so failing that it goes to one that
+ * has given up its hold, which must not get past without one.
+ */
+function queuedOwnerOf(exchange: Exchange, calls: Call[]): Call | undefined {
+  const silent = calls.filter(({ traffic }) => traffic.isSilent)
+  return (
+    silent.find(({ setup }) => exchange.hasPromptOf(setup.request)) ??
+    silent.find(({ setup, hold, offeredClaim }) => hold.amount < offeredClaim.amount && exchange.isFor(setup.request))
+  )
 }
 
 /**

@@ -71,6 +71,8 @@ export class WaitingLines {
     const line = lines.get(budgetKey(check)) ?? []
     this.#bySubject.set(check.subject, lines.set(budgetKey(check), line))
     line.splice(line.findLastIndex(other => other.arrivedAt <= waiter.arrivedAt) + 1, 0, waiter)
+    // Only the first in line is announced. One that is no longer first would keep the others out until its turn lapsed.
+    if (line[0] === waiter) line[1]?.retract()
     return () => {
       const index = line.indexOf(waiter)
       line.splice(index, 1)
@@ -145,9 +147,14 @@ export class Waiter {
   }
 
   leave(): void {
-    if (this.#announced) this.#place?.lines.announce(this.turn, 0n)
+    this.retract()
     this.#place?.leave()
     this.#place = undefined
+  }
+
+  /** Takes back its announcement to other processes. */
+  retract(): void {
+    if (this.#announced) this.#place?.lines.announce(this.turn, 0n)
     this.#announced = undefined
   }
 

@@ -37,19 +37,33 @@ export class Traffic {
 
   /** Whether nothing has been seen of the call's own request yet. */
   get isSilent(): boolean {
-    return this.isQueued && !this.#exchanges.some(exchange => this.isOwn(exchange))
+    return !this.#hasOwn(() => true)
   }
 
-  /** Whether its own request has still to pass the witness, whatever side calls it has made. */
+  /** Whether its own request has still to reach the witness, or is waiting there for a connection. */
   get isQueued(): boolean {
-    const hasLeft = (exchange: Exchange): boolean =>
-      (exchange.hasConnection || exchange.outcome.isSent) && this.isOwn(exchange)
-    const isServedInside = this.#inner.some(({ request }) => this.isLike(request))
-    return !this.returned.isSent && !isServedInside && !this.#exchanges.some(hasLeft)
+    return !this.#hasOwn(({ hasConnection, outcome }) => hasConnection || outcome.isSent)
+  }
+
+  get isSent(): boolean {
+    return this.#hasOwn(({ outcome }) => outcome.isSent)
+  }
+
+  #hasOwn(counts: (exchange: Exchange) => boolean): boolean {
+    return (
+      this.returned.isSent ||
+      this.#inner.some(({ request }) => this.isLike(request)) ||
+      this.#exchanges.some(exchange => counts(exchange) && this.isOwn(exchange))
+    )
   }
 
   /** Whether an inner call has this one's model and its user's last words, and so is no side call. */
   isLike({ model, prompt }: ModelRequest): boolean {
+    return isSameModel(model.id, this.request.model.id) && prompt.lastWords === this.request.prompt.lastWords
+  }
+
+  /** Whether an inner call may be this one with something added. It may also be a side call that quotes the user. */
+  mayHaveBecome({ model, prompt }: ModelRequest): boolean {
     const words = this.request.prompt.lastWords
     return isSameModel(model.id, this.request.model.id) && prompt.parts.some(({ text }) => text?.includes(words))
   }
