@@ -1,13 +1,14 @@
 import { createAmazonBedrock } from '@ai-sdk/amazon-bedrock'
+import { createAzure } from '@ai-sdk/azure'
 import { defaultSettingsMiddleware, generateText, streamText, wrapLanguageModel } from 'ai'
 import { describe, expect, test } from 'vitest'
 import { billOf } from '../../simulator/billing.ts'
 import { costGuardMiddleware } from '../../src/adapters/ai-sdk/index.ts'
-import { newGuard, spentBy, startProvider, times } from '../support/fixtures.ts'
+import { newGuard, spend, spentBy, startProvider, times } from '../support/fixtures.ts'
 import { guarded } from '../support/guarded-model.ts'
 import { LOOPS } from '../support/loops.ts'
 import { callsWork, models, newAgent, newProcessor } from '../support/mastra.ts'
-import { changing, DOCUMENTS, retrieves, said } from '../support/stacks.ts'
+import { around, changing, DOCUMENTS, retrieves, said } from '../support/stacks.ts'
 import { TRANSPORTS } from '../support/wire.ts'
 
 // Middleware beneath the last guard that makes a request dearer than the one which that guard has held.
@@ -134,6 +135,32 @@ test('a signed request that has grown is written again with a lower cap', async 
   expect(guard.reasons()).toEqual(['truncated'])
 })
 
+describe('a request with no cap that has grown past what is left', () => {
+  // The model's longest answer just fits, so the guard sends no cap at first.
+  async function ask(hook) {
+    const [provider, guard] = [await startProvider(), newGuard(0.17)]
+    const model = guarded(guard, MODELS.Chat(models(provider)), around(hook), retrieves)
+    const result = await generateText({ model, prompt: 'Hello', maxRetries: 0 }).catch(error => error)
+    expect(await guard.status()).toMatchObject([{ spent: provider.bill, held: 0 }])
+    return { result, provider }
+  }
+
+  test.each([
+    ['throws its own error', send => send().catch(() => Promise.reject(new Error('The model failed')))],
+    ['tries again', send => send().catch(() => send())],
+    ['answers for the model', send => send().catch(() => ({ content: [], finishReason: {}, usage: {}, warnings: [] }))],
+  ])('is sent with one, though a middleware %s when the first is withdrawn', async (_, hook) => {
+    const { result, provider } = await ask(hook)
+    expect([result.text.length, provider.calls]).toMatchObject([5000, [{ cap: expect.any(Number) }]])
+  })
+
+  test('starts again only once', async () => {
+    const attempts = []
+    const { result } = await ask(send => attempts[attempts.push(attempts[0] ?? send()) - 1])
+    expect([result.message, attempts.length]).toEqual([expect.stringContaining('did not fit its budget'), 2])
+  })
+})
+
 test("a long prompt to Claude is known by its last bill, as a middleware's request too", async () => {
   const provider = await startProvider({ tokens: 300 })
   const model = guarded(newGuard(0.2), MODELS.Anthropic(models(provider)), retrieves)
@@ -174,6 +201,32 @@ describe.each(Object.entries(LOOPS))('in %s, beneath documents that are added to
     }
   })
 
+  test.each(['before', 'after'])(
+    'a small check %s each step takes nothing of what is kept for the last',
+    async when => {
+      const provider = await startProvider(({ cap }) => (cap === 16 ? {} : endless))
+      const guard = newGuard(0.1)
+      const { openai } = models(provider)
+      const check = () =>
+        guarded(guard, openai('gpt-4o'))
+          .doGenerate({ prompt: said('Is this safe? Search'), maxOutputTokens: 16 })
+          .catch(() => {})
+      const checks = around(send => (when === 'before' ? check().then(() => send()) : send().finally(check)))
+      const model = wrapLanguageModel({ model: openai('gpt-4o'), middleware: [checks, retrieves] })
+      const spendsAllItCan = async () => {
+        while (
+          await spend(guard, {}, 0.001).then(
+            () => true,
+            () => false,
+          )
+        );
+        return 'nothing yet'
+      }
+      const run = loopIn(guard, provider, { finish: true }, { model, work: spendsAllItCan })
+      expect(await run()).toMatchObject({ text: expect.stringMatching(/Found it\.$/), refusal: undefined })
+    },
+  )
+
   test('a step that does not fit goes to the fallback, and nobody hears of a refusal', async () => {
     const [provider, guard] = [await startProvider({ tokens: 300 }), newGuard(0.01)]
     const { openai } = models(provider)
@@ -186,4 +239,14 @@ describe.each(Object.entries(LOOPS))('in %s, beneath documents that are added to
     ])
     expect(await guard.status()).toMatchObject([{ spent: provider.bill, held: 0 }])
   })
+})
+
+test("an inner guard's fallback to the same model at another host is reported", async () => {
+  const provider = await startProvider()
+  const guard = newGuard(0.05, { prices: { 'openai/gpt-4o': { input: 2500, output: 10_000 } } })
+  const azure = createAzure({ baseURL: provider.url, apiKey: 'none' }).chat('gpt-4o')
+  const middleware = costGuardMiddleware(guard, { fallback: { model: azure } })
+  const model = wrapLanguageModel({ model: MODELS.Responses(models(provider)), middleware })
+  await guarded(newGuard(1), model).doGenerate({ prompt: said('Hello'), maxOutputTokens: 1000 })
+  expect(guard.reasons()).toEqual(['fallback'])
 })

@@ -29,9 +29,18 @@ describe('the head of a queue does not wait for the money of the calls behind it
     const queue = newQueue()
     return around(send => queue(send))
   }
-  const searches = (guard, provider) => {
-    const model = guarded(guard, models(provider).openai('gpt-4o-mini'))
-    return around(send => model.doGenerate({ prompt: said('Search'), maxOutputTokens: 16 }).then(() => send()))
+  const searches = (guard, provider, id = 'gpt-4o-mini') => {
+    const model = guarded(guard, models(provider).openai(id))
+    return around(async (send, { prompt }) => {
+      await model.doGenerate({ prompt: said(`Search for: ${prompt.at(-1).content[0].text}`), maxOutputTokens: 16 })
+      return send()
+    })
+  }
+  const ticker = () => {
+    const jobs = []
+    const timer = setInterval(() => jobs.shift()?.(), 10)
+    onTestFinished(() => clearInterval(timer))
+    return around(send => new Promise(resolve => jobs.push(() => resolve(send()))))
   }
   const pool = () => {
     const agent = new Agent({ keepAlive: true, maxSockets: 1 })
@@ -43,13 +52,16 @@ describe('the head of a queue does not wait for the money of the calls behind it
     ['in a middleware', () => [undefined, limiter()]],
     ['in a middleware, with prompts that are reworded', () => [undefined, limiter(), redacts]],
     ['after a search with a guarded model', (guard, provider) => [undefined, searches(guard, provider), limiter()]],
+    ['after one with the same model', (guard, provider) => [undefined, searches(guard, provider, 'gpt-4o'), limiter()]],
+    ['on a timer, with prompts after the first that are reworded', () => [undefined, ticker(), redacts]],
     ['for one connection', () => [pool()]],
   ])('%s', async (_, setUp) => {
     const provider = await startProvider({ tokens: 980 })
     const guard = newGuard(0.1, { maxWaitMs: 3000 })
     const [transport, ...middleware] = setUp(guard, provider)
     const model = guarded(guard, models(provider, transport).openai.chat('gpt-4o'), retrieves, ...middleware)
-    const ask = index => generateText({ model, prompt: `Ann asks ${index}.`, maxOutputTokens: 980, maxRetries: 0 })
+    const ask = index =>
+      generateText({ model, prompt: `${index ? 'Ann' : 'Bob'} asks ${index}.`, maxOutputTokens: 980, maxRetries: 0 })
     await Promise.allSettled(times(10, ask))
     await idle(guard)
     expect(guard.reasons()).not.toContain('busy')
@@ -139,4 +151,20 @@ test('a long prompt to a model with no price gets its answer where the guard fai
     const model = guarded(guard, models(provider).openai.chat('house-model'), ...beneath)
     expect((await generateText({ model, prompt: DOCUMENTS })).text).toBeTruthy()
   }
+})
+
+test('a request that rejoins the line ahead of a waiting call takes its turn away from that', async () => {
+  const [provider, guard, gate] = [await startProvider(), newGuard(0.05), Promise.withResolvers()]
+  const turns = async () => (await guard.policy.ledger.query('SELECT amount FROM waits')).map(({ amount }) => amount)
+  const other = await guard.reserve({ maxCost: 0.035 })
+  const slow = around(send => gate.promise.then(() => send()))
+  const model = guarded(guard, models(provider).openai.chat('gpt-4o'), slow, retrieves)
+  const first = generateText({ model, prompt: 'Hello', maxOutputTokens: 1000 })
+  await until(async () => (await guard.status())[0].held > 0.035)
+  const second = guard.reserve({ maxCost: 0.02 })
+  await until(async () => (await turns()).length > 0)
+  gate.resolve()
+  await until(async () => (await turns()).some(amount => amount !== 20_000_000n))
+  expect(await turns()).toHaveLength(1)
+  await Promise.all([other.release(), first, second.then(hold => hold.release())])
 })
