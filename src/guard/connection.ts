@@ -112,6 +112,8 @@ export class Connection {
 
   /** The caller does not wait for the middleware in between, which might hide the reason, or try again for long. */
   readonly #withdraw = (grownTokens?: number): void => {
+    // A request that has waited for money may find that its call has been answered meanwhile.
+    if (!this.#call.mayWithdraw) return
     this.#interruption.abort(new PassedOver(grownTokens))
     this.#hangUp()
     void this.end(false)

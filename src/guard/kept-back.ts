@@ -27,7 +27,7 @@ export async function holdAsWritten(call: Call, exchange: Exchange, beforeWait: 
   if (request.fixedBy && call.mayWithdraw && setup.grownTokens === undefined)
     Object.assign(conditions, { hasAlternative: true, onPassedOver: () => call.withdraw(quoter.size.tokens) })
 
-  const claim = await call.claimFor(exchange, quoter, { conditions, beforeWait, signal: exchange.signal })
+  const claim = await call.claimFor(exchange, quoter, { conditions, beforeWait, signal: exchange.newSignal() })
   release(call, exchange, request, claim)
   claim.capped ||= hasImposedCap
   if (claim === call.claim) call.traffic.returned.startedAt = exchange.outcome.startedAt
@@ -44,7 +44,7 @@ export async function holdLate(ended: Call, exchange: Exchange, beforeWait: Purc
     balances: await resolveBudgets(payers, name),
     outer: outer?.isOpen ? outer : undefined,
     conditions: {},
-    signal: exchange.signal,
+    signal: exchange.newSignal(),
   })
   const connection = new Connection(call)
   await connection.holdWorstCase()

@@ -27,9 +27,6 @@ export class Exchange {
   isOver = false
   isRelayed = false
   readonly #over = Promise.withResolvers<void>()
-  readonly #gone = new AbortController()
-  /** Aborts when it is over, and so ends a wait for its money. */
-  readonly signal: AbortSignal = this.#gone.signal
   /** What `describe` has found. */
   described: ModelRequest | undefined
   readonly url: URL
@@ -46,6 +43,13 @@ export class Exchange {
 
   get over(): Promise<void> {
     return this.#over.promise
+  }
+
+  /** A signal that aborts when it is over, and so ends a wait for its money. */
+  newSignal(): AbortSignal {
+    const controller = new AbortController()
+    void this.over.then(() => controller.abort())
+    return controller.signal
   }
 
   respond(status: number, headers: string[]): void {
@@ -74,7 +78,6 @@ export class Exchange {
     if (!this.isOver) this.outcome.cutBy ??= cutBy
     this.isOver = true
     this.#over.resolve()
-    this.#gone.abort()
   }
 
   /** Whether the body has a prompt. An application's own services may have routes that look like a model's. */

@@ -168,3 +168,21 @@ test('a request that rejoins the line ahead of a waiting call takes its turn awa
   expect(await turns()).toHaveLength(1)
   await Promise.all([other.release(), first, second.then(hold => hold.release())])
 })
+
+test('a refresh that is passed over after a wait does not stop the stream that its call has answered with', async () => {
+  const [provider, guard] = [await startProvider(), newGuard(0.2)]
+  const other = await guard.reserve({ maxCost: 0.03 })
+  const cached = new TransformStream()
+  let refreshed: Promise<unknown>
+  const refreshes = around(async send => {
+    refreshed = send().catch(error => error)
+    await until(async () => (await guard.policy.ledger.query('SELECT 1 FROM waits')).length > 0)
+    return { stream: cached.readable }
+  })
+  const model = guarded(guard, models(provider).openai.chat('gpt-4o'), refreshes, retrieves)
+  const { stream } = await model.doStream({ prompt: said('Hello') })
+  await other.settle(0.03)
+  await refreshed
+  void ReadableStream.from([{ type: 'text-start', id: '1' }]).pipeTo(cached.writable)
+  expect([await Array.fromAsync(stream), provider.calls]).toEqual([[{ type: 'text-start', id: '1' }], []])
+})
