@@ -215,6 +215,9 @@ export class Call {
   }
 
   async #charge(outcome: Outcome, exchange?: Exchange): Promise<void> {
+    const [answerId, witnessed] = [outcome.answer.id, this.setup.payers[0]?.policy.state.witnessed]
+    if (answerId && exchange) witnessed?.set(answerId, true)
+    else if (answerId && this.setup.beneath === 'middleware' && witnessed?.has(answerId)) return
     const written = exchange && this.#written.get(exchange)
     const [{ claim }, held] = [written ?? this.#offered, this.#heldFor(written ?? this.#offered)]
     const [{ request, tariff }, imposedCap] = [held, this.#imposedCap(claim)]
@@ -222,7 +225,7 @@ export class Call {
     if (!charge) return
     const id = this.hold.charge(claim, charge)
     await written?.quoter.learn(outcome.answer, unheld(claim))
-    const { queued, hitCap, id: answerId } = outcome.answer
+    const { queued, hitCap } = outcome.answer
     if (queued && answerId)
       for (const { policy } of this.setup.payers)
         policy.state.queued.set(answerId, settleLater(id, claim, request.allowances, tariff))

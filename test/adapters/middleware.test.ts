@@ -290,6 +290,33 @@ describe('what a middleware returns is not the bill', () => {
     expect(await guard.report({ by: 'global' })).toMatchObject([{ cost: provider.bill, calls }])
   })
 
+  test.each(['generate', 'stream'])('a cached answer to %s, which the witness has seen arrive', async method => {
+    const provider = await startProvider()
+    const guard = newGuard(0.025)
+    let kept: unknown
+    const cache = around(async send => {
+      kept ??= await send().then(drained)
+      return replayed(kept)
+    })
+    const ask = agentOver(provider, guard, models(provider).openai('gpt-4o'), cache)
+    for (let count = 0; count < 5; count++) expect((await ask(method)).text).toBeTruthy()
+    expect(await guard.report({ by: 'global' })).toMatchObject([{ cost: provider.bill, calls: 1 }])
+  })
+
+  test('an answer that the witness cannot see is booked each time, though its id never changes', async () => {
+    const guard = newGuard()
+    const answer = chatAnswer(
+      { prompt_tokens: 0, completion_tokens: 700 },
+      {
+        id: 'same',
+        choices: [{ index: 0, message: { content: 'Hi' }, finish_reason: 'stop' }],
+      },
+    )
+    const model = models({ url: 'http://127.0.0.1' }, async () => Response.json(answer)).openai.chat('gpt-4o')
+    for (let count = 0; count < 3; count++) await generateText({ model: guarded(guard, model, {}), prompt: 'Hello' })
+    expect(await spentBy(guard)).toBe(0.021)
+  })
+
   test('a cached answer, where the guard is listed last', async () => {
     const provider = await startProvider()
     const guard = newGuard()
