@@ -17,13 +17,14 @@ export async function close(policy: Policy): Promise<void> {
   const { state, ledger } = policy
   state.isClosed = true
   let deadline = timeLimit(CLOSE_TIME_LIMIT_MS)
-  await Promise.race([drain(state.inFlight.keys()), deadline.reached])
+  const isDrained = await Promise.race([drain(state.inFlight.keys()).then(() => true), deadline.reached])
   const stopped = [...state.inFlight].filter(([, stop]) => stop?.()).map(([work]) => work)
   if (stopped.length > 0) {
     deadline = timeLimit(TIME_LIMIT_MS)
     await Promise.race([drain(stopped), deadline.reached])
   }
-  const complete = (await ledger.leave(deadline.reached)) && state.inFlight.size === 0
+  // A call that has come since the last one ended is only on its way to being refused.
+  const complete = (await ledger.leave(deadline.reached)) && (isDrained || state.inFlight.size === 0)
   deadline.cancel()
   if (!complete) warn(policy, 'Cost guard: closed with calls unsettled. Their holds will be charged in full.')
 }

@@ -269,3 +269,13 @@ test('a process that stands still does not blame the ledger', async () => {
   await (await reserved).settle(0.1)
   expect(await guard.status()).toMatchObject([{ spent: 0.1 }])
 })
+
+test('a call that comes while the guard closes is refused, and is no reason to warn of unsettled ones', async () => {
+  const guard = newGuard({ budgets: [{ scope: 'global', maxCost: () => limit.promise }] })
+  const limit = Promise.withResolvers<number>()
+  const closing = guard.close()
+  const late = refusalOf(guard.reserve({ maxCost: 0.1 }))
+  await closing
+  limit.resolve(1)
+  expect([(await late).reason, guard.logged.filter(line => /unsettled/.test(line))]).toEqual(['ledger-unavailable', []])
+})
