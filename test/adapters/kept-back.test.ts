@@ -3,14 +3,12 @@ import { Agent, request } from 'node:http'
 import { Readable } from 'node:stream'
 import { generateText } from 'ai'
 import { describe, expect, onTestFinished, test } from 'vitest'
-import { newGuard, spentBy, startProvider, times, until } from '../support/fixtures.ts'
+import { idle, newGuard, spentBy, startProvider, times, until } from '../support/fixtures.ts'
 import { guarded } from '../support/guarded-model.ts'
 import { models } from '../support/mastra.ts'
 import { around, changing, DOCUMENTS, drained, newQueue, retrieves, said } from '../support/stacks.ts'
 
 // Requests that the witness keeps back, in queues, in pairs, and over clients of node:http.
-
-const idle = guard => until(() => guard.policy.state.inFlight.size === 0)
 
 const overHttp =
   (write, options = {}) =>

@@ -9,10 +9,10 @@ import { generateText, simulateStreamingMiddleware, streamText, wrapLanguageMode
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { costGuardMiddleware } from '../../src/adapters/ai-sdk/index.ts'
 import { costGuardFetch } from '../../src/adapters/fetch/index.ts'
-import { newGuard, spentBy, startProvider, times, until } from '../support/fixtures.ts'
+import { idle, newGuard, spentBy, startProvider, times, until } from '../support/fixtures.ts'
 import { guarded } from '../support/guarded-model.ts'
 import { models, newAgent, newProcessor } from '../support/mastra.ts'
-import { around, drained, ERRORS, replayed, SIDE_CALLS } from '../support/stacks.ts'
+import { around, drained, ERRORS, newQueue, replayed, SIDE_CALLS } from '../support/stacks.ts'
 import { chatAnswer, events, hello, post, TRANSPORTS } from '../support/wire.ts'
 
 // Middleware beneath the last guard, which therefore cannot see what it does.
@@ -163,7 +163,7 @@ describe.each(TRANSPORTS)('over %s', (_, transport) => {
       for (const user of ['ann', 'bob']) await guard.run({ user }, () => ask(method))
       limits.bob = 0.012
       await refreshAll()
-      await until(() => guard.policy.state.inFlight.size === 0)
+      await idle(guard)
       expect(await guard.report({ by: 'user' })).toMatchObject([
         { key: 'ann', calls: 2 },
         { key: 'bob', calls: 1 },
@@ -347,10 +347,8 @@ describe.each(TRANSPORTS)('over %s', (_, transport = fetch) => {
 
 describe('a queue that starts each request in the context of the one before', () => {
   function queuedFetch() {
-    const queue = []
-    const next = () => queue[0]?.().finally(() => queue.shift() && next())
-    return (...request) =>
-      new Promise((resolve, reject) => queue.push(() => fetch(...request).then(resolve, reject)) === 1 && next())
+    const queue = newQueue()
+    return (...request) => queue(() => fetch(...request))
   }
   const rejects = around(send => send().then(() => Promise.reject(new Error('No'))))
 
@@ -365,7 +363,7 @@ describe('a queue that starts each request in the context of the one before', ()
     const model = modelFor(guard, provider)
     const ask = user => streamText({ model, prompt: `I am ${user}.`, onError: () => {} }).consumeStream()
     await Promise.all(times(10, user => guard.run({ user }, () => ask(user))))
-    await until(() => guard.policy.state.inFlight.size === 0)
+    await idle(guard)
     expect((await guard.report({ by: 'user' })).map(({ calls }) => calls)).toEqual(Array(10).fill(1))
     expect(await spentBy(guard)).toBeGreaterThanOrEqual(provider.bill)
   })

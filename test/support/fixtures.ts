@@ -126,3 +126,6 @@ export async function guardWithClock(
   await setClock(start)
   return { guard, ledger, setClock }
 }
+
+/** Resolves once the guard has settled every call, also those that nobody awaits. */
+export const idle = guard => until(() => guard.policy.state.inFlight.size === 0)
