@@ -61,7 +61,7 @@ export async function meterHttp<Result, Chunk>(call: HttpCall<Result, Chunk>): P
   // The last name stands whether it has a price or not, and is mostly the only one.
   const target = targets.slice(0, -1).find(isPriced) ?? targets.at(-1)
   if (api && target && Object.keys(body).length > 0)
-    return meter(await offerOf(call, api, body, target), { ...context, signal: call.signal })
+    return meter(await offerOf(call, api, body, target, header), { ...context, signal: call.signal })
 
   // A guard further out may understand the call, as the Mastra processor does any provider's.
   if (!outer || !namesModel(outer.id, url, header, body))
@@ -74,9 +74,9 @@ async function offerOf<Result, Chunk>(
   api: Api,
   body: Json,
   target: Target,
+  header: HeaderReader,
 ): Promise<Offer<Result, Chunk>> {
   const { url, headers, hosts, fetch } = call
-  const header: HeaderReader = name => headers.get(name)
   const request = await describeHttp(api, body, target, header)
   const needsUsage = !isSigned(target, header) && api.usageOnRequest?.isNeeded(body, target.model)
   const usage = needsUsage ? api.usageOnRequest : undefined
@@ -93,8 +93,8 @@ async function offerOf<Result, Chunk>(
       return call.send(signal, cap !== undefined || usage ? edit : undefined)
     },
     read: (result, outcome) =>
-      call.read(result, outcome, header => ({
-        observe: api.reader(request, outcome.answer, header),
+      call.read(result, outcome, responseHeader => ({
+        observe: api.reader(request, outcome.answer, responseHeader),
         answer: outcome.answer,
         streamed: request.streamed,
         isHidden: usage?.isOnlyUsage,

@@ -70,7 +70,8 @@ export class Call {
 
   /** The claim for the request as its adapter has offered it, before any middleware. */
   get offeredClaim(): Claim {
-    return this.#offered.claim
+    assert(this.#offeredClaim, 'no request goes out without a hold')
+    return this.#offeredClaim
   }
 
   /** The claim of the first request that has gone out, or until then the offered one. */
@@ -87,8 +88,7 @@ export class Call {
   }
 
   get #offered(): Claimed {
-    assert(this.#offeredClaim, 'no request goes out without a hold')
-    return { quoter: this.quoter, claim: this.#offeredClaim }
+    return { quoter: this.quoter, claim: this.offeredClaim }
   }
 
   /** Until its request has been sent, or a middleware has answered for it, its offer can still give way to another. */
@@ -183,7 +183,8 @@ export class Call {
   /** Gets a claim for a request that the witness is keeping back, in place of any that it has taken. */
   async claimFor(exchange: Exchange, quoter: Quoter, own: Partial<Purchase>): Promise<Claim> {
     const taken = this.#claims.get(exchange)
-    if (taken && this.#claims.delete(exchange)) this.hold.drop(taken)
+    this.#claims.delete(exchange)
+    if (taken) this.hold.drop(taken)
     this.hold.join()
     try {
       await this.dropFinishedClaims()
@@ -219,16 +220,17 @@ export class Call {
     if (answerId && exchange) witnessed?.set(answerId, true)
     else if (answerId && this.setup.beneath === 'middleware' && witnessed?.has(answerId)) return
     const written = exchange && this.#written.get(exchange)
-    const [{ claim }, held] = [written ?? this.#offered, this.#heldFor(written ?? this.#offered)]
-    const [{ request, tariff }, imposedCap] = [held, this.#imposedCap(claim)]
-    const charge = await chargeFor(outcome, held)
+    const claimed = written ?? this.#offered
+    const { claim, quoter } = claimed
+    const imposedCap = this.#imposedCap(claim)
+    const charge = await chargeFor(outcome, this.#heldFor(claimed))
     if (!charge) return
     const id = this.hold.charge(claim, charge)
     await written?.quoter.learn(outcome.answer, unheld(claim))
     const { queued, hitCap } = outcome.answer
     if (queued && answerId)
       for (const { policy } of this.setup.payers)
-        policy.state.queued.set(answerId, settleLater(id, claim, request.allowances, tariff))
+        policy.state.queued.set(answerId, settleLater(id, claim, quoter.request.allowances, quoter.tariff))
     if (!hitCap || imposedCap === undefined) return
     const refusal = await reportCut(claim, imposedCap, charge.cost)
     this.onCut?.(refusal)

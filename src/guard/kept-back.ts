@@ -38,7 +38,11 @@ export async function holdLate(ended: Call, exchange: Exchange, beforeWait: Purc
   const { name, payers, enclosing, outer } = ended.setup
   const request = (await exchange.describe(ended.setup.request.model)) ?? asOffered(ended)
   const call = new Call({
-    ...{ name, payers, enclosing, request, beforeWait },
+    name,
+    payers,
+    enclosing,
+    request,
+    beforeWait,
     beneath: 'middleware',
     tariff: tariffFor(request, payers),
     balances: await resolveBudgets(payers, name),
