@@ -45,6 +45,15 @@ export class Exchange {
     return this.#over.promise
   }
 
+  /** The request's body in one piece. Its chunks are joined once, when it is first read. */
+  get requestBytes(): Buffer | undefined {
+    const [first, ...rest] = this.requestBody ?? []
+    if (!this.requestBody || (Buffer.isBuffer(first) && rest.length === 0)) return first as Buffer | undefined
+    const joined = Buffer.concat(this.requestBody)
+    this.requestBody = [joined]
+    return joined
+  }
+
   /** A signal that aborts when it is over, and so ends a wait for its money. */
   newSignal(): AbortSignal {
     const controller = new AbortController()
@@ -98,7 +107,7 @@ export class Exchange {
   /** Whether it is for the request's model, and has the last words that the request's user has said. */
   hasPromptOf(request: ModelRequest): boolean {
     const words = JSON.stringify(request.prompt.lastWords).slice(1, -1)
-    return this.isFor(request) && (!this.requestBody || Buffer.concat(this.requestBody).includes(words))
+    return this.isFor(request) && (this.requestBytes?.includes(words) ?? true)
   }
 
   /** The request as it has been written for this model, if the guard knows its API. */
@@ -116,7 +125,7 @@ export class Exchange {
    * and spaces, which JSON allows after its end, make up for the digits that it loses.
    */
   lowerCap(request: ModelRequest, cap: number): void {
-    const old = Buffer.concat(this.requestBody ?? [])
+    const old = this.requestBytes as Buffer
     const withCap = (body: Json): Json =>
       apiAt(this.url)?.withCap?.(body, cap, request, 0) ?? assert.fail('it has a cap')
     const [text, start] = [editJson(old.toString(), withCap, this.#body), old.indexOf('{')]
@@ -127,7 +136,7 @@ export class Exchange {
   }
 
   get #body(): Json | undefined {
-    this.#json ??= this.requestBody && asObject(parseJson(Buffer.concat(this.requestBody).toString()))
+    this.#json ??= this.requestBytes && asObject(parseJson(this.requestBytes.toString()))
     return this.#json
   }
 

@@ -107,7 +107,7 @@ export class Traffic {
   /** The body that went out for the call, if the witness saw just one. */
   get soleBody(): string | undefined {
     const [only, ...others] = this.#sent.filter(exchange => exchange.isFor(this.request) && exchange.outcome.isAnswered)
-    return only?.requestBody && others.length === 0 ? Buffer.concat(only.requestBody).toString() : undefined
+    return others.length === 0 ? only?.requestBytes?.toString() : undefined
   }
 
   get #sent(): Exchange[] {

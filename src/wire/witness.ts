@@ -96,7 +96,7 @@ async function* whenCleared(
 ): AsyncGenerator<Uint8Array> {
   exchange.requestBody = await Array.fromAsync(body)
   if (clearance) {
-    yield Buffer.concat(exchange.requestBody).subarray(0, 1)
+    yield (exchange.requestBytes as Buffer).subarray(0, 1)
     yield await restWhenCleared(exchange, clearance)
   } else {
     exchange.outcome.isSent = !exchange.isOver
@@ -109,7 +109,7 @@ async function restWhenCleared(exchange: Exchange, clearance: Clearance | undefi
   exchange.hasConnection = true
   await clearance?.()
   exchange.outcome.isSent = !exchange.isOver
-  return Buffer.concat(exchange.requestBody ?? []).subarray(1)
+  return (exchange.requestBytes as Buffer).subarray(1)
 }
 
 function watchHttp(begin: Begin): void {
@@ -138,7 +138,7 @@ function interceptBody(request: ClientRequest, exchange: Exchange, clearance: Cl
   const chunks: Uint8Array[] = []
   const original = { write: request.write.bind(request), end: request.end.bind(request) }
   const sendWhenCleared = async (onEnd?: () => void): Promise<void> => {
-    const body = Buffer.concat(chunks)
+    const body = exchange.requestBytes as Buffer
     if (!request.headersSent && !request.hasHeader('transfer-encoding'))
       request.setHeader('content-length', body.length)
     await new Promise((resolve, reject) =>
